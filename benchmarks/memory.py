@@ -1,0 +1,44 @@
+"""Measures one report's memory in a process that does nothing else. Linux only.
+
+python -m benchmarks.memory peak|extra FORMULA PATH    # prints bytes
+"""
+
+import re
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+
+import fastols
+
+
+def resident(field: str) -> int:
+    """Reads /proc, because `ru_maxrss` starts from the parent process's peak."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def report_bytes(formula: str, data: pa.Table | str) -> int:
+    fit = fastols.ols(formula, data, by="g")
+    return sum(table.nbytes for table in (fit.tidy(), fit.glance()))
+
+
+def peak(formula: str, path: str) -> int:
+    """The whole process's peak, fitting from a Parquet file."""
+    report_bytes(formula, path)
+    return resident("VmHWM")
+
+
+def extra(formula: str, path: str) -> int:
+    """The rise above a table already in memory, less the result tables. It includes the state."""
+    with pa.OSFile(path) as file:
+        table = pa.ipc.open_file(file).read_all()
+    report_bytes(formula, table.slice(0, 50_000))  # Loads the kernels.
+    pa.default_memory_pool().release_unused()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
+    before = resident("VmRSS")
+    results = report_bytes(formula, table)
+    return max(0, resident("VmHWM") - before - results)
+
+
+if __name__ == "__main__":
+    print({"peak": peak, "extra": extra}[sys.argv[1]](*sys.argv[2:]))

@@ -1,0 +1,172 @@
+"""Polars, its regression plug-ins, and DuckDB."""
+
+from itertools import combinations
+
+import duckdb
+import polars as pl
+import polars_ds as pds
+import polars_ols  # noqa: F401  (registers the least_squares namespace)
+import polars_statistics as ps
+
+from benchmarks.timing import Job
+from benchmarks.workloads import Workload, additive, candidate_terms
+
+
+def _frame(w: Workload) -> pl.DataFrame:
+    return pl.from_arrow(w.table)
+
+
+def _aggregate(frame: pl.DataFrame | pl.LazyFrame, w: Workload, *exprs: pl.Expr):
+    return frame.group_by(w.by).agg(*exprs) if w.by else frame.select(*exprs)
+
+
+def _report(xs: list[str]) -> pl.Expr:
+    return pds.lin_reg_report(*map(pl.col, xs), target="y", add_bias=True).alias("report")
+
+
+def _unnested(result: pl.DataFrame) -> pl.DataFrame:
+    return (result.explode("report") if "g" in result.columns else result).unnest("report")
+
+
+def _tidy(result: pl.DataFrame) -> pl.DataFrame:
+    term = pl.col("features").replace("__bias__", "Intercept")
+    return _unnested(result).select("^g$", term=term, estimate="beta", std_error="std_err")
+
+
+def ds_report(w: Workload) -> Job:
+    frame = _frame(w)
+    return Job("polars-ds", lambda: _aggregate(frame, w, _report(w.xs)), _tidy)
+
+
+def ds_report_messy(w: Workload) -> Job:
+    """polars-ds raises on a group with too few rows, so the query has to remove those."""
+    enough = pl.len().over(w.by) > len(w.xs) + 1
+    query = _aggregate(_frame(w).lazy().drop_nulls().filter(enough), w, _report(w.xs))
+    return Job("polars-ds", query.collect, _tidy, rtol=1e-6)
+
+
+def ds_report_unchecked(w: Workload) -> Job:
+    """For designs on which polars-ds's normal equations keep one digit or none."""
+    return Job("polars-ds", ds_report(w).run)
+
+
+def ds_report_dummies(w: Workload) -> Job:
+    frame = _frame(w)
+    dummies = {f"f_{level}": f"f[T.{level}]" for level in frame["f"].unique().sort()[1:]}
+    products = {f"x1:{name}": pl.col("x1") * pl.col(name) for name in dummies.values()}
+    report = _report([*w.xs, *dummies.values(), *products])
+
+    def run():
+        coded = frame.to_dummies("f").rename(dummies).with_columns(**products)
+        return _aggregate(coded, w, report)
+
+    return Job("polars-ds", run, _tidy)
+
+
+def ds_residuals(w: Workload) -> Job:
+    frame = _frame(w)
+    fit = pds.lin_reg(*w.xs, target="y", add_bias=True, return_pred=True).over(w.by).alias("fit")
+    return Job(
+        "polars-ds",
+        lambda: frame.select(fit),
+        lambda result: result.unnest("fit").rename({"pred": "fitted"}).with_row_index("row"),
+    )
+
+
+def ds_formulas(w: Workload) -> Job:
+    """One query with a report per formula, so that the rows are grouped only once."""
+    frame = _frame(w)
+    reports = [_report(xs).alias(additive("y", xs)) for xs in candidate_terms(w)]
+
+    def answer(result):
+        long = result.unpivot(index="g", variable_name="formula")
+        return long.select("g", "formula", r_squared=pl.col("value").list[0].struct["r2"])
+
+    # polars-ds takes the total sum of squares as n times the sample variance.
+    return Job("polars-ds", lambda: _aggregate(frame, w, *reports), answer, rtol=1e-2)
+
+
+def ds_rolling(w: Workload, window: int) -> Job:
+    frame = _frame(w)
+    fit = pds.rolling_lin_reg(*w.xs, target="y", add_bias=True, window_size=window)
+
+    def answer(result):
+        slope = pl.col("fit").struct["coeffs"].list.first()
+        return result.select(b_x1=slope).with_row_index("row").drop_nulls()
+
+    return Job("polars-ds", lambda: frame.select(fit=fit.over(w.by)), answer, rtol=1e-6)
+
+
+def ols_rolling(w: Workload, window: int, long: bool = False) -> Job:
+    """Coefficients only. `long` compares them with `tidy`, not `coef`."""
+    frame = _frame(w)
+    fit = pl.col("y").least_squares.rolling_ols(
+        *w.xs, window_size=window, min_periods=window, add_intercept=True, mode="coefficients"
+    )
+
+    def answer(result):
+        slopes = result.select(b_x1=pl.col("fit").struct["x1"]).with_row_index("row")
+        slopes = slopes.drop_nulls().drop_nans()
+        return slopes.select("row", term=pl.lit("x1"), estimate="b_x1") if long else slopes
+
+    return Job("polars-ols", lambda: frame.select(fit=fit.over(w.by)), answer, rtol=1e-6)
+
+
+def statistics_cooks(w: Workload) -> Job:
+    frame = _frame(w)
+    cooks = ps.cooks_distance("y", *w.xs).alias("cooks")
+
+    def answer(result):  # The groups are sorted, so sorting the result restores the row order.
+        distances = result.sort("g").unnest("cooks").select("cooks_d").explode("cooks_d")
+        return distances.with_row_index("row")
+
+    return Job("polars-statistics", lambda: _aggregate(frame, w, cooks), answer)
+
+
+def statistics_vif(w: Workload) -> Job:
+    frame = _frame(w)
+
+    def answer(result):
+        return result.unnest("r").select("g", "vif", term="terms").explode("term", "vif")
+
+    return Job("polars-statistics", lambda: _aggregate(frame, w, ps.vif(*w.xs).alias("r")), answer)
+
+
+def polars_corr(w: Workload) -> Job:
+    """Correlations only: Polars gives no p-values."""
+    frame = _frame(w)
+    pairs = [pl.corr(x, y).alias(f"{x} {y}") for x, y in combinations([*w.xs, "y"], 2)]
+
+    def answer(result):
+        pair = pl.col("variable").str.split(" ")
+        return result.unpivot(index=w.by).select("^g$", x=pair.list[0], y=pair.list[1], r="value")
+
+    return Job("Polars", lambda: _aggregate(frame, w, *pairs), answer)
+
+
+def polars_describe(w: Workload) -> Job:
+    frame, c = _frame(w), pl.col([*w.xs, "y"])
+    summaries = {
+        "nobs": c.count(),
+        "n_missing": c.null_count(),
+        "mean": c.mean(),
+        "sd": c.std(),
+        "min": c.min(),
+        "q1": c.quantile(0.25, "linear"),
+        "median": c.median(),
+        "q3": c.quantile(0.75, "linear"),
+        "max": c.max(),
+    }
+    exprs = [expr.name.suffix(f" {name}") for name, expr in summaries.items()]
+
+    def answer(result):
+        return result.select("^g$", column=pl.lit("y"), **{s: f"y {s}" for s in summaries})
+
+    return Job("Polars", lambda: _aggregate(frame, w, *exprs), answer)
+
+
+def duckdb_regr(w: Workload) -> Job:
+    connection = duckdb.connect()
+    connection.register("data", w.table)
+    query = "SELECT g, regr_intercept(y, x1) Intercept, regr_slope(y, x1) x1 FROM data GROUP BY g"
+    return Job("DuckDB", lambda: connection.sql(query).to_arrow_table(), pl.from_arrow)

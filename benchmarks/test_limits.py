@@ -1,0 +1,102 @@
+"""Limits other than a rival's time: reading Parquet, memory, scaling and start-up."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.cases import report
+from benchmarks.timing import Job, measure, time_fastols
+from benchmarks.workloads import balanced, load, shuffled
+
+IMPORTS = "import numba, pyarrow, scipy.special"
+SMALL_FIT = """
+import fastols, numpy
+x, y = numpy.random.default_rng(0).standard_normal((2, 200))
+fit = fastols.ols("y ~ x", {"x": x, "y": y})
+fit.tidy(), fit.glance()
+"""
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def python(*arguments: object, **environment: str) -> str:
+    return subprocess.check_output(
+        [sys.executable, *map(str, arguments)],
+        cwd=Path(__file__).parents[1],
+        env=os.environ | environment,
+        text=True,
+    )
+
+
+def record(benchmark, label: str, value: float, limit: float, unit: str, **seconds: float) -> None:
+    benchmark.extra_info.update(
+        label=label, value=value, limit=limit, unit=unit, passed=True, **seconds
+    )
+
+
+def race(benchmark, label: str, ours, baseline, limit: float) -> None:
+    """Records the time of `ours` as a multiple of the time of `baseline`."""
+    theirs = measure(Job(label, baseline)).seconds
+    time_fastols(benchmark, ours)
+    seconds = benchmark.stats["median"]
+    record(benchmark, label, seconds / theirs, limit, "×", seconds=seconds, baseline=theirs)
+
+
+def memory(benchmark, *arguments: object) -> int:
+    run = partial(python, "-m", "benchmarks.memory", *arguments)
+    return int(benchmark.pedantic(run, rounds=1))
+
+
+def test_parquet(benchmark, scratch):
+    workload, path = load("typical"), scratch / "typical.parquet"
+    pq.write_table(workload.table, path)
+    label = "`typical` report from a Parquet path, over `pq.read_table`"
+    race(benchmark, label, partial(report, workload, str(path)), partial(pq.read_table, path), 1.5)
+
+
+@linux_only
+@pytest.mark.parametrize("name", ["typical", "shuffled"])
+def test_extra_memory(benchmark, scratch, name):
+    workload, path = load(name), scratch / "table.arrow"
+    with pa.ipc.new_file(path, workload.table.schema) as writer:
+        writer.write_table(workload.table)
+    report(workload, workload.table)  # Compiles here, so that the compiler's memory is not counted.
+    share = memory(benchmark, "extra", workload.formula, path) / workload.table.nbytes
+    label = f"Extra memory of the `{name}` report, state included, as a share of the used columns"
+    record(benchmark, label, 100 * share, 25, "%")
+
+
+@linux_only
+def test_100_million_rows(benchmark, scratch):
+    block, path = shuffled(balanced(10_000, 100, 3)), scratch / "large.parquet"
+    with pq.ParquetWriter(path, block.table.schema, use_dictionary=["g"]) as writer:
+        for _ in range(100):
+            writer.write_table(block.table)
+    report(block, block.table)  # Compiles here, as above.
+    peak = memory(benchmark, "peak", block.formula, path)
+    label = "Peak resident memory: 100 million rows × 3, 10,000 shuffled groups, from Parquet"
+    record(benchmark, label, peak / 1e6, 1_000, " MB", seconds=benchmark.stats["median"])
+
+
+@pytest.mark.parametrize(("what", "shape"), [("rows", (5_000, 5_000)), ("groups", (50_000, 500))])
+def test_scaling(benchmark, what, shape):
+    large, base = balanced(*shape, 4), balanced(5_000, 500, 4)
+    report(base, base.table)
+    label = f"Report on ten times the {what}, over {base.shape}"
+    race(benchmark, label, *(partial(report, w, w.table) for w in (large, base)), 12)
+
+
+def test_warm_start(benchmark):
+    label = "New process, kernels cached: a small fit, over importing Numba, PyArrow and SciPy"
+    race(benchmark, label, partial(python, "-c", SMALL_FIT), partial(python, "-c", IMPORTS), 2)
+
+
+def test_cold_start(benchmark, scratch):
+    benchmark.pedantic(partial(python, "-c", SMALL_FIT, NUMBA_CACHE_DIR=str(scratch)), rounds=1)
+    record(benchmark, "First fit ever, compiling", benchmark.stats["median"], 15, " s")

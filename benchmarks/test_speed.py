@@ -1,0 +1,38 @@
+"""Runs each case: the rivals, the floor, fastols, and then the comparison of their answers."""
+
+from functools import cache
+
+import pytest
+
+from benchmarks.cases import CASES, Rival
+from benchmarks.rivals.arrays import floor
+from benchmarks.timing import Measurement, check, measure, time_fastols
+from benchmarks.workloads import WORKLOADS, load
+
+# Cases on one workload run together, so that its table is built once.
+BY_WORKLOAD = sorted(CASES, key=lambda case: list(WORKLOADS).index(case.workload))
+
+
+@cache
+def measured(rival: Rival, workload: str) -> Measurement:
+    return measure(rival(load(workload)))
+
+
+@pytest.mark.parametrize("case", BY_WORKLOAD, ids=lambda case: case.name)
+def test_speed(benchmark, case):
+    workload = case.extend(load(case.workload))
+    rivals = [measured(rival, case.workload) for rival in case.rivals]
+    benchmark.extra_info.update(
+        case=case.name,
+        position=CASES.index(case),
+        shape=workload.shape,
+        target=case.target,
+        rivals=[rival.record() for rival in rivals],
+        floor=measure(floor(workload)).seconds,
+    )
+    data = case.convert(workload.table)
+    table = time_fastols(benchmark, lambda: case.call(workload, data))
+    for rival in rivals:
+        if rival.answer is not None:
+            check(table, rival)
+    benchmark.extra_info["passed"] = True

@@ -1,0 +1,174 @@
+"""The seeded tables that every tool is given."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+SEED = 2718
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A table of only the used columns, and the model to fit. The group key, if any, is `g`."""
+
+    table: pa.Table
+    shape: str
+    xs: list[str]
+    formula: str
+
+    @property
+    def by(self) -> str | None:
+        return "g" if "g" in self.table.column_names else None
+
+    def names(self, prefix: str) -> list[str]:
+        return [name for name in self.table.column_names if name.startswith(prefix)]
+
+
+def additive(y: str, xs: list[str]) -> str:
+    return f"{y} ~ {' + '.join(xs)}"
+
+
+def numbered(prefix: str, rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{prefix}{j}": row for j, row in enumerate(rows, 1)}
+
+
+def linear(rng: np.random.Generator, x: np.ndarray, effects: np.ndarray | None = None) -> pa.Table:
+    effects = rng.uniform(0.5, 1.5, len(x)) if effects is None else effects
+    return pa.table({**numbered("x", x), "y": 1 + effects @ x + rng.standard_normal(x.shape[1])})
+
+
+def in_groups(table: pa.Table, groups: int, note: str = "") -> Workload:
+    """Splits the rows into equal, sorted groups. One group needs no key."""
+    xs, rows = table.column_names[:-1], len(table) // groups
+    if groups > 1:
+        table = table.add_column(0, "g", pa.array(np.repeat(np.arange(groups), rows)))
+    return Workload(table, f"{groups:,} × {rows:,} × {len(xs)}{note}", xs, additive("y", xs))
+
+
+def balanced(groups: int, rows: int, predictors: int, effects: list | None = None) -> Workload:
+    rng = np.random.default_rng(SEED)
+    x = rng.standard_normal((predictors, groups * rows))
+    return in_groups(linear(rng, x, None if effects is None else np.array(effects)), groups)
+
+
+def shuffled(base: Workload) -> Workload:
+    order = np.random.default_rng(SEED).permutation(len(base.table))
+    return replace(base, table=base.table.take(order), shape=f"{base.shape}, shuffled")
+
+
+def messy() -> Workload:
+    """Log-normal group sizes, text keys, and a null in one row of fifty."""
+    rng = np.random.default_rng(SEED)
+    sizes = np.clip(rng.lognormal(4.8, 1.7, 10_000), 1, 50_000).astype(int)
+    table = linear(rng, rng.standard_normal((8, sizes.sum())))
+    holes = np.where(rng.random(len(table)) < 0.02, rng.integers(9, size=len(table)), -1)
+    columns = {
+        name: pa.array(table[name].to_numpy(), mask=holes == j)
+        for j, name in enumerate(table.column_names)
+    }
+    names = pa.array([f"store-{i:05}" for i in range(len(sizes))])
+    keys = names.take(np.repeat(np.arange(len(sizes)), sizes))
+    xs = table.column_names[:-1]
+    shape = f"{len(sizes):,} × {sizes.min()} to {sizes.max():,} × 8, text keys, 2% null rows"
+    return shuffled(Workload(pa.table({"g": keys, **columns}), shape, xs, additive("y", xs)))
+
+
+def collinear() -> Workload:
+    rng = np.random.default_rng(SEED)
+    rotation, _ = np.linalg.qr(rng.standard_normal((8, 8)))
+    x = (rotation * np.logspace(0, -8, 8)) @ rng.standard_normal((8, 5_000_000))
+    return in_groups(linear(rng, x), 10_000, ", condition number 1e8")
+
+
+def factors() -> Workload:
+    base = balanced(2_000, 1_000, 2)
+    codes = np.random.default_rng(SEED + 1).integers(12, size=len(base.table))
+    table = base.table.append_column("f", pa.array(list("abcdefghijkl")).take(codes))
+    return Workload(table, "2,000 × 1,000, 12 levels", base.xs, "y ~ x1 * f + x2")
+
+
+def responses(count: int, null_share: float = 0.0) -> Workload:
+    rng = np.random.default_rng(SEED)
+    x = rng.standard_normal((10, 5_000))
+    y = rng.normal(0, 0.05, (count, 10)) @ x + rng.standard_normal((count, 5_000))
+    ys = {
+        name: pa.array(column, mask=rng.random(5_000) < null_share if null_share else None)
+        for name, column in numbered("y", y).items()
+    }
+    xs = numbered("x", x)
+    shape = f"5,000 × 10, {count:,} responses" + (f", {null_share:.0%} null" if null_share else "")
+    return Workload(pa.table({**xs, **ys}), shape, list(xs), additive('each("y*")', list(xs)))
+
+
+def scan() -> Workload:
+    base = balanced(1, 5_000, 10)
+    candidates = numbered("s", np.random.default_rng(SEED + 1).standard_normal((2_000, 5_000)))
+    table = pa.table({**{name: base.table[name] for name in [*base.xs, "y"]}, **candidates})
+    formula = additive("y", ['each("s*")', *base.xs])
+    return Workload(table, "5,000 × 10, 2,000 predictors", base.xs, formula)
+
+
+def weak_signal(groups: int, terms: int) -> Workload:
+    """Every t is near 1.5, so a search can rule out few subsets early."""
+    base = balanced(groups, 200, terms, [0.1] * terms)
+    return replace(base, shape=f"{base.shape}, weak signal")
+
+
+def daily(interleaved: bool) -> Workload:
+    """A row for every group and day, so that 60 days are also 60 rows."""
+    base = balanced(2_000, 1_000, 3)
+    days = np.tile(np.datetime64("2020-01-01") + np.arange(1_000), 2_000)
+    table = base.table.append_column("date", pa.array(days))
+    if not interleaved:
+        return replace(base, table=table)
+    return replace(base, table=table.sort_by("date"), shape=f"{base.shape}, in date order")
+
+
+def with_clusters(base: Workload) -> Workload:
+    """Adds `firm`, with about five rows of each firm in a group, and at most 1,000 firms."""
+    groups = len(base.table["g"].unique()) if base.by else 1
+    count = min(len(base.table) // groups // 5, 1_000)
+    firms = np.random.default_rng(SEED + 1).integers(count, size=len(base.table))
+    return replace(base, table=base.table.append_column("firm", pa.array(firms)))
+
+
+def candidate_terms(workload: Workload) -> list[list[str]]:
+    """Thirty models to compare: every run of two or more predictors, and two single ones."""
+    xs = workload.xs
+    runs = [xs[i:j] for i in range(len(xs)) for j in range(i + 2, len(xs) + 1)]
+    return [xs[:1], xs[1:2], *runs]
+
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "tiny": partial(balanced, 200_000, 20, 3),
+    "typical": partial(balanced, 10_000, 500, 8),
+    "wide": partial(balanced, 200, 10_000, 40),
+    "single": partial(balanced, 1, 5_000_000, 10),
+    "simple": partial(balanced, 50_000, 100, 1),
+    "shuffled": lambda: shuffled(load("typical")),
+    "messy": messy,
+    "collinear": collinear,
+    "factors": factors,
+    "small": partial(balanced, 1, 200, 3),
+    "responses": partial(responses, 2_000),
+    "responses_20000": partial(responses, 20_000),
+    "responses_nulls": partial(responses, 2_000, 0.05),
+    "scan": scan,
+    "subsets": partial(balanced, 1_000, 200, 20, [0.5, 0.0] * 10),
+    "subsets_12": partial(weak_signal, 100, 12),
+    "subsets_30": partial(weak_signal, 10, 30),
+    "subsets_40": partial(weak_signal, 2, 40),
+    "rolling": partial(balanced, 2_000, 1_000, 3),
+    "rolling_long": partial(balanced, 100, 20_000, 3),
+    "rolling_wide": partial(balanced, 2_000, 1_000, 10),
+    "rolling_daily": partial(daily, interleaved=False),
+    "rolling_interleaved": partial(daily, interleaved=True),
+}
+
+
+@lru_cache(maxsize=1)
+def load(name: str) -> Workload:
+    return WORKLOADS[name]()
