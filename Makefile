@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/.has-core
+	@$(BIN)/fastols fit data/gapminder.parquet 'lifeExp ~ year + log(gdpPercap)' --by country
+	@echo
+	@$(BIN)/fastols fit data/gapminder.parquet 'lifeExp ~ year + log(gdpPercap)' --by country --table coef
+
+test: .venv/.has-test
+	$(BIN)/fastols compile
+	$(BIN)/pytest -n auto -rs
+
+lint: .venv/.has-test .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# A pinned BLAS core type would slow NumPy, which is one of the rivals.
+bench: .venv/.has-bench
+	mkdir -p .benchmarks
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks --benchmark-json=.benchmarks/results.json
+	$(BIN)/python -m benchmarks.publish .benchmarks/results.json
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# .venv/.has-NAME installs the extra NAME.
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter core,$*),,[$*])'
+	@touch $@
