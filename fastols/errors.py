@@ -1,0 +1,45 @@
+"""The errors and the warning that fastols raises."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FastolsError(ValueError):
+    """Bad input. The message names the culprit and the way out."""
+
+
+class FormulaError(FastolsError):
+    """A formula or condition that cannot be read, or that does not suit the data."""
+
+
+class DataError(FastolsError):
+    """Data, a file or an option that cannot be used as given."""
+
+
+class FitWarning(UserWarning):
+    """Some models have a status other than ``ok``."""
+
+
+def shorten(text: object, limit: int = 60) -> str:
+    """Quote a value for a message, cut to a readable length."""
+    shown = repr(text)
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """Name the nearest choice, or else the first few."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name[:200].lower(), by_lower, n=1)
+    if nearest:
+        return f"Did you mean {shorten(by_lower[nearest[0]])}?"
+    listed = ", ".join(map(shorten, list(by_lower.values())[:12]))
+    return f"Choose from: {listed}{', …' * (len(by_lower) > 12)}." if listed else "There are none."
+
+
+def check_choice(option: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that is not among an option's choices."""
+    choices = list(choices)
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise DataError(
+            f"{option} must be one of {', '.join(map(repr, choices))}, not {shorten(value)}."
+        )

@@ -1,0 +1,309 @@
+"""The columns that a pass over the rows builds, and the models that are made of them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+from fastols.errors import DataError, shorten
+from fastols.formula.coding import INTERCEPT, CodedTerm, code_terms
+from fastols.formula.expressions import LEARNT, NUMERIC, Kinds, kind_of, require_number
+from fastols.formula.syntax import Node
+from fastols.formula.terms import EACH_PREDICTOR, Formula
+from fastols.formula.variables import Variable
+
+MAX_COLUMNS = 2_000
+MICROSECONDS_A_DAY = 86_400e6
+
+Input = Node | Variable  # One value a row: a number, or the code of a factor's level.
+Levels = Mapping[Variable, tuple[Any, ...]]  # The baseline comes first.
+
+
+class Part(NamedTuple):
+    """A multiplicand of a column: an input, or the indicator that it equals ``level``."""
+
+    input: Input
+    level: Any = None
+
+
+Column = tuple[Part, ...]
+
+
+class Coefficient(NamedTuple):
+    name: str
+    term: CodedTerm
+    column: Column  # Empty for the intercept.
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns whose cross-products make a state, for one formula or several."""
+
+    columns: tuple[Column, ...]  # Those that change with each(…) come last.
+    watched: tuple[Column, ...]  # Raw predictors, kept only for their means and ranges.
+    inputs: tuple[Input, ...]
+    levels: Levels
+    weights: Node | None
+    each: Mapping[str, Sequence[Node]]
+    formulas: tuple[str, ...] = ()  # Those that it was built for.
+
+    @cached_property
+    def position(self) -> dict[Column, int]:
+        return {column: index for index, column in enumerate(self.columns + self.watched)}
+
+    @cached_property
+    def level_slices(self) -> dict[Variable, slice]:
+        """Where each factor stands in the list of all levels."""
+        slices, start = {}, 0
+        for factor, levels in self.levels.items():
+            slices[factor] = slice(start, start := start + len(levels))
+        return slices
+
+    @property
+    def n_variants(self) -> int:
+        """How many models each(…) makes of this design."""
+        return math.prod(map(len, self.each.values()))
+
+    def choices(self, side: str, variants: Any) -> Any:
+        """Which of a side's alternatives some variants take. The predictor varies fastest."""
+        stride = self.n_variants // len(self.each[side]) if side == "response" else 1
+        return variants // stride % len(self.each[side])
+
+    def alternatives(self, side: str, variants: Sequence[int]) -> list[Node]:
+        return [self.each[side][self.choices(side, variant)] for variant in variants]
+
+    @cached_property
+    def learnt(self) -> list[Node]:
+        """The transforms that are learnt from each group's rows, innermost first."""
+        nodes = [node for node in self.inputs if isinstance(node, Node) and node.children]
+        found = (part for node in nodes for part in node.walk() if part.calls(*LEARNT))
+        return list(dict.fromkeys(found))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One formula, as a choice among the columns of a design."""
+
+    formula: Formula
+    design: Design
+    terms: tuple[CodedTerm, ...]
+    coefficients: tuple[Coefficient, ...]
+    kinds: Kinds
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [coefficient.name for coefficient in self.coefficients]
+
+    @property
+    def response(self) -> Column:
+        return (Part(self.formula.response.expression),)
+
+    @cached_property
+    def positions(self) -> list[int]:
+        """The design column of each coefficient (-1 for the intercept), then of the response."""
+        columns = [coefficient.column for coefficient in self.coefficients] + [self.response]
+        return [self.design.position[column] if column else -1 for column in columns]
+
+    @cached_property
+    def units(self) -> list[float]:
+        """What turns each coefficient of a design column into the one reported: time is in days."""
+        return [
+            MICROSECONDS_A_DAY ** sum(_is_time(part.input) for part in coefficient.column)
+            for coefficient in self.coefficients
+        ]
+
+    @cached_property
+    def members(self) -> dict[CodedTerm, list[int]]:
+        """The coefficients of each term."""
+        members: dict[CodedTerm, list[int]] = {term: [] for term in self.terms}
+        for index, coefficient in enumerate(self.coefficients):
+            if coefficient.column:
+                members[coefficient.term].append(index)
+        return members
+
+    @cached_property
+    def factors(self) -> list[Variable]:
+        return [one for one in self.formula.variables if one in self.design.levels]
+
+    @cached_property
+    def watched(self) -> list[Node]:
+        """The raw columns behind the numeric variables, whose means and ranges the state holds."""
+        return _predictors(self.formula, self.design.levels, self.kinds)
+
+    @cached_property
+    def inputs(self) -> set[Input]:
+        """Those of the design's inputs that a prediction needs."""
+        parts = (part for coefficient in self.coefficients for part in coefficient.column)
+        return {*self.factors, *self.watched, *(part.input for part in parts)}
+
+    @cached_property
+    def watched_uses(self) -> list[list[bool]]:
+        """[coefficient][watched column]: whether the one depends on the other."""
+        used = [
+            {name for variable in one.term.variables for name in variable.expression.columns()}
+            for one in self.coefficients
+        ]
+        return [[node.value in names for node in self.watched] for names in used]
+
+
+def _is_time(value: Input) -> bool:
+    return isinstance(value, Node) and value.calls("microseconds")
+
+
+def find_factors(formula: Formula, kinds: Kinds) -> list[Variable]:
+    """The variables that are coded by levels. Also checks every expression."""
+    if formula.response.form != "each":
+        require_number(formula.response.expression, kinds)
+    for alternatives in formula.each.values():
+        for node in alternatives:
+            if node.kind != "name" or kinds[str(node.value)] not in NUMERIC:
+                _check_alternative(node, kinds)
+    return [variable for variable in formula.variables if variable.is_factor(kinds)]
+
+
+def _check_alternative(node: Node, kinds: Kinds) -> None:
+    if kind_of(node, kinds) in ("text", "other"):
+        raise node.span.error(f"each(…) takes numbers, and {shorten(node.label)} is not numeric.")
+    if any(part.calls(*LEARNT) for part in node.walk()):
+        raise node.span.error(
+            "each(…) cannot hold center() or scale(). Apply it to the data first."
+        )
+
+
+def build_models(
+    formulas: Sequence[Formula],
+    kinds: Kinds,
+    levels: Levels,
+    weights: str | None,
+    required: Sequence[str] = (),
+) -> list[Model]:
+    """The models of some formulas, on one design that holds the union of their columns.
+
+    A null in a ``required`` column drops a row, though the column is in no formula.
+    """
+    coded = [tuple(code_terms(formula, levels)) for formula in formulas]
+    for terms in coded:
+        check_width(terms, {factor: len(found) for factor, found in levels.items()})
+    coefficients = [
+        _coefficients(formula, terms, kinds, levels)
+        for formula, terms in zip(formulas, coded, strict=True)
+    ]
+    columns = [one.column for listed in coefficients for one in listed if one.column]
+    columns += [(Part(formula.response.expression),) for formula in formulas]
+    raw = [(Part(node),) for formula in formulas for node in _predictors(formula, levels, kinds)]
+    design = new_design(columns, raw, levels, weights, formulas[0].each, required)
+    design = replace(design, formulas=tuple(formula.text for formula in formulas))
+    return [
+        Model(formula, design, terms, listed, kinds)
+        for formula, terms, listed in zip(formulas, coded, coefficients, strict=True)
+    ]
+
+
+def presence(name: str) -> Node:
+    """An input that is 0, or NaN where a column of any type is null."""
+    return Node("call", "presence", (Node("name", name),))
+
+
+def varies(column: Column) -> bool:
+    return any(isinstance(part.input, Node) and part.input.kind == "each" for part in column)
+
+
+def new_design(
+    columns: Sequence[Column],
+    raw: Sequence[Column],
+    levels: Levels,
+    weights: str | None,
+    each: Mapping[str, Sequence[Node]],
+    required: Sequence[str] = (),
+) -> Design:
+    distinct = dict.fromkeys(sorted(columns, key=varies) if each else columns)
+    watched = tuple(column for column in dict.fromkeys(raw) if column not in distinct)
+    weight = None if weights is None else Node("name", weights)
+    inputs = [*levels, *(part.input for column in (*distinct, *watched) for part in column)]
+    inputs += [weight] if weight else []
+    inputs += [presence(name) for name in required]
+    return Design(tuple(distinct), watched, tuple(dict.fromkeys(inputs)), levels, weight, each)
+
+
+def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()) -> Design:
+    """An unweighted design of plain columns, on the same usable rows as ``like``.
+
+    Inputs that hold an ``unlearnt`` transform give way to the nulls of the columns behind them.
+    """
+    inputs: list[Input] = list(like.levels)
+    for value in like.inputs:
+        if isinstance(value, Node) and any(part in unlearnt for part in value.walk()):
+            inputs += map(presence, value.columns())
+        else:
+            inputs.append(value)
+    columns = tuple((Part(node),) for node in nodes)
+    used = like.weights and Node("chain", ("!=",), (like.weights, Node("number", 0)))
+    distinct = tuple(dict.fromkeys([*inputs, *nodes, *([used] if used else [])]))
+    return replace(like, columns=columns, watched=(), inputs=distinct, weights=used)
+
+
+def _predictors(formula: Formula, levels: Levels, kinds: Kinds) -> list[Node]:
+    numeric = [one.expression for one in formula.variables if one not in levels]
+    names = dict.fromkeys(name for node in numeric for name in node.columns())
+    scanned = [EACH_PREDICTOR.expression] if "predictor" in formula.each else []
+    return [Node("name", name) for name in names if kinds[name] in NUMERIC] + scanned
+
+
+def check_width(terms: Sequence[CodedTerm], n_levels: Mapping[Variable, int]) -> None:
+    """Refuse a design that is too wide, before any of its columns is listed."""
+    widths = [
+        math.prod(
+            max(0, n_levels.get(one, one.degree) - (one in term.contrasted))
+            for one in term.variables
+        )
+        for term in terms
+    ]
+    if sum(widths) <= MAX_COLUMNS:
+        return
+    widest = terms[widths.index(max(widths))]
+    factors = [one for one in widest.variables if one in n_levels]
+    advice = "List fewer terms, or scan the predictors one at a time with each(…)."
+    if factors:
+        factor = max(factors, key=n_levels.__getitem__)
+        advice = (
+            f"The factor {shorten(factor.label)} has {n_levels[factor]:,} levels or more. "
+            "For a model of each level, pass it as by= instead."
+        )
+    raise DataError(f"The design has over {MAX_COLUMNS:,} columns. {advice}")
+
+
+def _coefficients(
+    formula: Formula, terms: Sequence[CodedTerm], kinds: Kinds, levels: Levels
+) -> tuple[Coefficient, ...]:
+    coefficients = [Coefficient("Intercept", INTERCEPT, ())] if formula.intercept else []
+    taken = {"Intercept"} if formula.intercept else set()
+    for term in terms:
+        choices = [_parts(variable, term, kinds, levels) for variable in term.variables]
+        for backwards in product(*reversed(choices)):  # In R the first variable varies fastest.
+            labels, parts = zip(*reversed(backwards), strict=True)
+            name = ":".join(labels)
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            coefficients.append(Coefficient(name, term, parts))
+    return tuple(coefficients)
+
+
+def _parts(
+    variable: Variable, term: CodedTerm, kinds: Kinds, levels: Levels
+) -> list[tuple[str, Part]]:
+    if variable not in levels:
+        return [(label, Part(node)) for label, node in variable.numeric_inputs(kinds)]
+    contrasted = variable in term.contrasted
+    return [
+        (f"{variable.label}[{'T.' * contrasted}{level_label(level)}]", Part(variable, level))
+        for level in levels[variable][contrasted:]
+    ]
+
+
+def level_label(level: Any) -> str:
+    """A whole number is spelt alike whether its column holds integers or floats."""
+    whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e16
+    return str(int(level) if whole else level)

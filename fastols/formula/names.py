@@ -1,0 +1,92 @@
+"""Match the names that a user typed to the columns of a table."""
+
+import fnmatch
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from fastols.errors import DataError, shorten, suggest
+from fastols.formula.syntax import Node
+
+
+def _loosely(name: str) -> str:
+    return name.strip().casefold()
+
+
+class Names:
+    """The column names of a table."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = columns
+        self._counts = Counter(columns)
+
+    @cached_property
+    def _loose(self) -> dict[str, list[str]]:
+        matches: dict[str, list[str]] = {}
+        for column in self.columns:
+            matches.setdefault(_loosely(column), []).append(column)
+        return matches
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._counts or _loosely(name) in self._loose
+
+    def find(self, name: str) -> str:
+        """The column of this name, else the one that differs only in case or outer spaces."""
+        if not isinstance(name, str):
+            raise DataError(f"Expected the name of a column, not {shorten(name)}.")
+        if self._counts[name] == 1:
+            return name
+        matches = self._loose.get(_loosely(name), [])
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            listed = ", ".join(map(shorten, matches[:5]))
+            raise DataError(f"{shorten(name)} fits several columns: {listed}. Rename all but one.")
+        raise DataError(f"There is no column {shorten(name)}. {suggest(name, self.columns)}")
+
+    def find_all(self, names: str | Sequence[str] | None) -> list[str]:
+        """The distinct columns that a name, a list of names or ``None`` stands for."""
+        if names is None:
+            return []
+        listed = (
+            list(names) if hasattr(names, "__iter__") and not isinstance(names, str) else [names]
+        )
+        return list(dict.fromkeys(map(self.find, listed)))  # type: ignore[arg-type]
+
+    def matrix(self, node: Node) -> list[str]:
+        """The columns ``X[0]``, ``X[1]``, … if the node names a 2-D array ``X``, else nothing."""
+        if node.kind != "name" or node.value in self._counts:
+            return []
+        if f"{node.value}[0]" not in self._counts:
+            return []
+        pattern = re.compile(re.escape(str(node.value)) + r"\[\d+\]")
+        return list(filter(pattern.fullmatch, self.columns))
+
+    def matching(self, pattern: str) -> list[str]:
+        """The columns that a shell pattern matches, in table order."""
+        if pattern in self:
+            return [self.find(pattern)]
+        return list(filter(re.compile(fnmatch.translate(pattern)).match, self.columns))
+
+    def bind(self, node: Node) -> Node:
+        """The expression with every name spelt as in the table."""
+        node = _unquote(node)
+        if node.kind == "name":
+            try:
+                return Node("name", self.find(str(node.value)), (), node.span)
+            except DataError as error:
+                raise node.span.error(str(error)) from None
+        if not node.children or node.kind == "keyword":
+            return node
+        return replace(node, children=tuple(map(self.bind, node.children)))
+
+
+def _unquote(node: Node) -> Node:
+    """Read ``Q("unit price")`` as the name it quotes."""
+    if not node.calls("Q"):
+        return node
+    if [child.kind for child in node.children] != ["text"]:
+        raise node.span.error('Q takes one quoted name, as in Q("unit price").')
+    return Node("name", node.children[0].value, (), node.span)

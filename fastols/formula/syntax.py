@@ -1,0 +1,229 @@
+"""A Pratt parser for R's expression syntax. Nothing is ever evaluated as Python."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fastols.errors import FormulaError, shorten
+
+MAX_LENGTH = 1_000_000
+MAX_DEPTH = 100
+
+
+class Span(NamedTuple):
+    """A stretch of the text that was parsed."""
+
+    source: str = ""
+    start: int = 0
+    end: int = 0
+
+    @property
+    def text(self) -> str:
+        return self.source[self.start : self.end]
+
+    def error(self, message: str) -> FormulaError:
+        """An error that shows the text around this stretch, with carets under it."""
+        if not self.source:
+            return FormulaError(message)
+        left = max(0, self.start - 50)
+        shown = re.sub(r"\s", " ", self.source[left : self.start + 70])
+        carets = "^" * max(1, min(self.end - self.start, 70))
+        return FormulaError(f"{message}\n  {shown}\n  {' ' * (self.start - left)}{carets}")
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """An expression. Two nodes are equal if they mean the same, however they were spaced.
+
+    ``kind`` says what ``value`` holds:
+
+    - ``name``, ``number``, ``text``, ``logical``: the column's name or the literal.
+    - ``dot``: nothing.
+    - ``call``: the function, applied to ``children``.
+    - ``keyword``: the name of an argument, whose value is the one child.
+    - ``unary``: the operator.
+    - ``chain``: a tuple of operators of one precedence, which stand between the children.
+      A long sum is thus one wide node, not a deep tree.
+    - ``each``, ``pick``: never parsed. The side of a placeholder, and the position of one
+      polynomial in its child's basis.
+    """
+
+    kind: str
+    value: str | float | tuple[str, ...] = ""
+    children: tuple["Node", ...] = ()
+    span: Span = field(default=Span(), compare=False, repr=False)
+
+    @property
+    def label(self) -> str:
+        """The expression as typed, without backticks."""
+        return str(self.value) if self.kind == "name" else self.span.text.replace("`", "")
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return self.value if isinstance(self.value, tuple) else ()
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it, innermost first."""
+        for child in self.children:
+            yield from child.walk()
+        yield self
+
+    def columns(self) -> list[str]:
+        if self.kind == "name":
+            return [str(self.value)]
+        return [str(node.value) for node in self.walk() if node.kind == "name"]
+
+
+_TOKEN = re.compile(
+    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<name>(?:[^\W\d]|\.)[\w.]*(?:\[[0-9]+\])?)
+      | (?P<quoted>`(?:[^`\\]|\\.)*+`)
+      | (?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
+      | (?P<operator>%in%|%%|\*\*|[<>=!]=|&&|\|\||[-+*/^:~()\[\],=<>!&|])
+      | (?P<stray>\S)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SPELLINGS = {"**": "^", "&&": "&", "||": "|"}
+_LOGICALS = {"TRUE": True, "FALSE": False, "True": True, "False": False}
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_INFIX = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, "%in%": 8, "%%": 8, ":": 9}
+_INFIX |= {"^": 11} | dict.fromkeys(COMPARISONS, 5)
+_PREFIX = {"!": 4, "-": 10, "+": 10}
+_HINTS = {
+    "=": "Write == to compare, and ~ between the response and the predictors.",
+    "and": "Write & for 'and'.",
+    "or": "Write | for 'or'.",
+    "in": "Write %in% for 'in'.",
+}
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    span: Span
+
+
+def _tokens(source: str) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(source):
+        kind, text, span = str(match.lastgroup), match.group(), Span(source, *match.span())
+        if kind == "stray" and text in "`'\"":
+            raise span.error("This quote is never closed.")
+        yield _Token(kind, _SPELLINGS.get(text, text), span)
+    while True:
+        yield _Token("end", "", Span(source, len(source), len(source)))
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self.tokens = _tokens(source)
+        self.last = self.next = next(self.tokens)
+
+    def advance(self) -> _Token:
+        self.last, self.next = self.next, next(self.tokens)
+        return self.last
+
+    def accept(self, text: str) -> bool:
+        return self.next.text == text and bool(self.advance())
+
+    def expect(self, text: str) -> None:
+        if self.accept(text):
+            return
+        if self.next.kind == "end":
+            raise self.next.span.error(f"A closing {text!r} is missing.")
+        hint = _HINTS.get(self.next.text, "Put a name with spaces or symbols in `backticks`.")
+        raise self.next.span.error(f"Unexpected {shorten(self.next.text)}. {hint}")
+
+    def since(self, first: _Token) -> Span:
+        return Span(first.span.source, first.span.start, self.last.span.end)
+
+    def expression(self, weakest: int, depth: int) -> Node:
+        """Parse operands joined by operators that bind more tightly than ``weakest``."""
+        if depth > MAX_DEPTH:
+            raise _too_deep(self.next.span)
+        first = self.next
+        node = self.operand(depth + 1)
+        while (strength := _INFIX.get(self.next.text, 0)) > weakest:
+            operators, operands = [], [node]
+            while _INFIX.get(self.next.text) == strength:
+                operators.append(self.advance().text)
+                right_to_left = operators[-1] == "^"
+                operands.append(self.expression(strength - right_to_left, depth + 1))
+            node = Node("chain", tuple(operators), tuple(operands), self.since(first))
+        return node
+
+    def operand(self, depth: int) -> Node:
+        token = self.advance()
+        if token.text in _PREFIX:
+            operand = self.expression(_PREFIX[token.text], depth)
+            return Node("unary", token.text, (operand,), self.since(token))
+        if token.text == "(":
+            inner = self.expression(0, depth)
+            self.expect(")")
+            return inner
+        if token.text == "[":
+            return Node("call", "c", self.arguments("]", depth), self.since(token))
+        if token.kind == "name" and self.accept("("):
+            function = token.text.removeprefix("np.")
+            return Node("call", function, self.arguments(")", depth), self.since(token))
+        return _leaf(token)
+
+    def arguments(self, closing: str, depth: int) -> tuple[Node, ...]:
+        arguments = []
+        while not self.accept(closing):
+            first = self.next
+            argument = self.expression(1, depth)
+            if argument.kind == "name" and self.accept("="):
+                value = self.expression(1, depth)
+                argument = Node("keyword", argument.value, (value,), self.since(first))
+            arguments.append(argument)
+            if not self.accept(","):
+                self.expect(closing)
+                break
+        return tuple(arguments)
+
+
+def _leaf(token: _Token) -> Node:
+    kind, text, span = token
+    if kind == "number":
+        return Node(
+            "number", int(text) if text.isdigit() and len(text) < 20 else float(text), (), span
+        )
+    if kind in ("quoted", "text"):
+        unescaped = re.sub(r"""\\([\\`'"])""", r"\1", text[1:-1])
+        return Node("name" if kind == "quoted" else "text", unescaped, (), span)
+    if text in _LOGICALS:
+        return Node("logical", _LOGICALS[text], (), span)
+    if kind == "name":
+        return Node("dot" if text == "." else "name", text, (), span)
+    found = "nothing follows" if kind == "end" else f"found {text!r}"
+    raise span.error(f"Expected a column or a value, but {found}. A formula reads 'y ~ x + z'.")
+
+
+def _too_deep(span: Span) -> FormulaError:
+    return span.error(f"This is nested over {MAX_DEPTH} deep. Compute it as a column first.")
+
+
+def parse(source: str) -> Node:
+    """Parse a formula or a condition."""
+    if len(source) > MAX_LENGTH:
+        raise FormulaError("The formula is over 1 MB. Use '.' or each(\"pattern*\") to shorten it.")
+    parser = _Parser(source)
+    tree = parser.expression(0, 0)
+    parser.expect("")
+    level = [tree]  # Chains stack up on their left operand without the parser recursing.
+    for _ in range(MAX_DEPTH + 1):
+        level = [child for node in level for child in node.children]
+        if not level:
+            return tree
+    raise _too_deep(level[0].span)
+
+
+def quote(name: str) -> str:
+    """Spell a column's name so that it parses as that name."""
+    if name.replace(".", "_").isidentifier() and name.isascii() and name[0] != ".":
+        return f"`{name}`" if name in _LOGICALS else name
+    return "`" + re.sub(r"([\\`])", r"\\\1", name) + "`"

@@ -1,0 +1,204 @@
+"""Expand a formula's operators into an ordered list of terms, as R's ``terms`` does."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import chain
+
+from fastols.errors import FormulaError
+from fastols.formula.each import find_alternatives
+from fastols.formula.names import Names
+from fastols.formula.syntax import Node, parse, quote
+from fastols.formula.variables import Variable, read_variable
+
+MAX_TERMS = 10_000
+_MAX_WORK = 3_000_000  # Variables handled while expanding, so that no formula takes long.
+
+# The placeholders that each(…) leaves. Every model puts one alternative in their place.
+EACH_RESPONSE = Variable("response", "each", Node("each", "response"), "each")
+EACH_PREDICTOR = Variable("each", "each", Node("each", "predictor"), "each")
+
+Term = tuple[Variable, ...]
+_Terms = dict[frozenset[int], None]  # An ordered set of terms, each a set of variable numbers.
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """A formula whose names are matched to a table's columns."""
+
+    text: str
+    response: Variable
+    terms: tuple[Term, ...]
+    intercept: bool
+    each: dict[str, list[Node]]  # The alternatives for "response" and for "predictor".
+    columns: tuple[str, ...]  # All that it reads.
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The columns in factor(…), whose values name things even if they look like numbers."""
+        plain = (one for one in self.variables if one.expression.kind == "name")
+        return [str(one.expression.value) for one in plain if one.form == "factor"]
+
+    @cached_property
+    def each_labels(self) -> dict[str, tuple[str, ...]]:
+        return {side: tuple(node.label for node in nodes) for side, nodes in self.each.items()}
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+
+
+def term_label(term: Term) -> str:
+    return ":".join(variable.label for variable in term)
+
+
+def term_source(term: Term) -> str:
+    """A term spelt so that it parses again."""
+    return ":".join(variable.source for variable in term)
+
+
+@lru_cache(maxsize=64)
+def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = ()) -> Formula:
+    """Parse and expand a formula. ``roles`` are the columns that ``.`` and patterns leave out."""
+    tree = parse(text)
+    if tree.operators != ("~",):
+        raise tree.span.error("A formula has one '~', as in 'y ~ x + z'.")
+    left, right = tree.children
+    names = Names(columns)
+    each = find_alternatives(left, right, names, roles)
+    response = EACH_RESPONSE if "response" in each else _read_response(left, names)
+    modelled = [response.expression, *each.get("response", ()), *each.get("predictor", ())]
+    modelled_columns = [name for node in modelled for name in node.columns()]
+
+    expander = _Expander(names, {*roles, *modelled_columns})
+    terms = expander.terms(right)
+    used = dict.fromkeys(variable for term in terms for variable in term)
+    if response in used:
+        raise left.span.error("The response is also a predictor. Remove it on the right of '~'.")
+    if not terms and not expander.intercept:
+        raise right.span.error("Nothing is left to fit. Write 'y ~ 1' for a mean.")
+    if "predictor" in each and EACH_PREDICTOR not in used:
+        raise right.span.error("each(…) is in no term. Remove it, or add it with +.")
+    read = modelled_columns + [name for one in used for name in one.expression.columns()]
+    return Formula(text, response, terms, expander.intercept, each, tuple(dict.fromkeys(read)))
+
+
+def _read_response(node: Node, names: Names) -> Variable:
+    if node.kind in ("chain", "unary"):
+        raise node.span.error(
+            f"Arithmetic on the left of '~' needs I(…), as in I({node.span.text[:40]}). "
+            "For a model of each of several responses, write each(y1, y2)."
+        )
+    response = read_variable(node, names)
+    if response.form != "value":
+        raise node.span.error("The response must be one numeric column or expression.")
+    return response
+
+
+class _Expander:
+    def __init__(self, names: Names, taken: set[str]) -> None:
+        self.names = names
+        self.taken = taken  # The columns that "." leaves out.
+        self.numbers: dict[Variable, int] = {}  # In order of first appearance.
+        self.intercept = True
+        self.work = 0
+
+    def terms(self, node: Node) -> tuple[Term, ...]:
+        """Main effects first, then pairs, and so on."""
+        expanded = sorted(self.expand(node), key=len)
+        variables = list(self.numbers)
+        return tuple(tuple(variables[number] for number in sorted(term)) for term in expanded)
+
+    def expand(self, node: Node, adding: bool | None = True) -> _Terms:
+        """``adding`` is what a 1 would do to the intercept here; ``None`` inside a product."""
+        if node.kind == "number":
+            if node.value not in (0, 1) or adding is None:
+                raise node.span.error("A number is not a term. For arithmetic, use I(…).")
+            self.intercept = adding == bool(node.value)
+            return {}
+        if node.kind == "unary" and node.value != "!":
+            return self.sum((str(node.value),), node.children, adding)
+        if node.kind not in ("chain", "unary"):
+            return self.checked((frozenset([n]) for n in map(self.number, self.read(node))), node)
+        operators = set(node.operators)
+        if operators and operators <= {"+", "-"}:
+            return self.sum(("+", *node.operators), node.children, adding)
+        if operators == {"^"}:
+            return self.power(node)
+        if operators and operators <= {"*", "/", ":", "%in%"}:
+            return self.product(node)
+        if operators == {"|"}:
+            raise node.span.error("Random effects are not fitted. For a model per group, use by=.")
+        raise node.span.error(f"This operator needs I(…), as in I({node.span.text[:40]}).")
+
+    def number(self, variable: Variable) -> int:
+        return self.numbers.setdefault(variable, len(self.numbers))
+
+    def read(self, node: Node) -> list[Variable]:
+        if node.calls("each"):
+            return [EACH_PREDICTOR]
+        if node.kind == "dot":
+            columns = [name for name in self.names.columns if name not in self.taken]
+        elif not (columns := self.names.matrix(node)):
+            return [read_variable(node, self.names)]
+        bound = (self.names.bind(Node("name", name, (), node.span)) for name in columns)
+        return [Variable(name.label, quote(name.label), name) for name in bound]
+
+    def sum(self, signs: Sequence[str], operands: Sequence[Node], adding: bool | None) -> _Terms:
+        total: _Terms = {}
+        for sign, operand in zip(signs, operands, strict=True):
+            if sign == "+":
+                total.update(self.expand(operand, adding))
+            else:
+                for term in self.expand(operand, None if adding is None else not adding):
+                    total.pop(term, None)
+            if len(total) > MAX_TERMS:
+                raise _too_many(operand)
+        return self.checked(total, operands[0])
+
+    def product(self, node: Node) -> _Terms:
+        left = self.expand(node.children[0], None)
+        for operator, operand in zip(node.operators, node.children[1:], strict=True):
+            right = self.expand(operand, None)
+            if operator == "/":
+                terms = chain(left, _cross([frozenset().union(*left)], right))
+            elif operator == "%in%":
+                terms = chain(_cross(left, [frozenset().union(*right)]))
+            else:
+                terms = chain(*((left, right) if operator == "*" else ()), _cross(left, right))
+            left = self.checked(terms, node)
+        return left
+
+    def power(self, node: Node) -> _Terms:
+        base_node, exponent = node.children
+        terms = base = self.expand(base_node, None)
+        if len(base) == 1 and base_node.kind != "dot":
+            raise node.span.error(
+                f"In a formula, ^ crosses terms. For a power, write I({node.span.text[:40]})."
+            )
+        if exponent.kind != "number" or not isinstance(exponent.value, int) or exponent.value < 1:
+            raise exponent.span.error("The order of an interaction must be a whole number from 1.")
+        for _ in range(1, min(exponent.value, len(base))):
+            terms = self.checked(_cross(base, terms), node)
+        return terms
+
+    def checked(self, terms: Iterable[frozenset[int]], node: Node) -> _Terms:
+        distinct: _Terms = {}
+        for term in terms:
+            distinct[term] = None
+            self.work += len(term)
+            if len(distinct) > MAX_TERMS or self.work > _MAX_WORK:
+                raise _too_many(node)
+        return distinct
+
+
+def _cross(
+    left: Iterable[frozenset[int]], right: Collection[frozenset[int]]
+) -> Iterator[frozenset[int]]:
+    return (a | b for a in left for b in right)
+
+
+def _too_many(node: Node) -> FormulaError:
+    return node.span.error(
+        f"Expanding this formula passes {MAX_TERMS:,} terms. List fewer, or scan them with each(…)."
+    )
