@@ -1,0 +1,110 @@
+"""The one compile policy, and the disk cache.
+
+Kernels release the GIL, never allocate and never use ``fastmath``, which would delete NaN checks
+and compensated sums. Numba's own cache raises on read-only installs and cut files, and misses
+changes to callees, so the compiled code is kept here instead: one checksummed file a signature,
+written atomically, and named by a hash of this whole package and the processor.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+from numba.extending import register_jitable
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.int32]
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_folders_used: list[Path | None] = []
+_PACKAGE = Path(__file__).parent
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, at its first call."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _DiskCache(function.__name__)
+    return dispatcher
+
+
+def routine(function: Function) -> Function:
+    """Let kernels call a function. It stays an ordinary function for Python."""
+    return register_jitable(**_OPTIONS)(function)
+
+
+def cache_folders() -> list[Path]:
+    """Where compiled kernels are looked for, and written to the first that allows it."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "fastols")]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return [_PACKAGE / "__pycache__", *([Path(home, "fastols")] if os.path.isabs(home) else [])]
+
+
+def holding_folder() -> Path | None:
+    """Where this process last found or stored a kernel, unless one could not be stored."""
+    return None if None in _folders_used else next(reversed(_folders_used), None)
+
+
+@cache
+def _source_hash() -> bytes:
+    sources = (path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).digest()
+
+
+@cache
+def _announce_compiling() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("fastols is compiling its kernels. This happens once.", file=sys.stderr)
+
+
+class _DiskCache(NullCache):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def file_name(self, signature: Any, codegen: Any) -> str:
+        target = (codegen.magic_tuple(), numba.config.BOUNDSCHECK)
+        versions = (numba.__version__, np.__version__, sys.version)
+        key = hashlib.sha256(_source_hash() + repr((signature, target, versions)).encode())
+        return f"{self.name}-{key.hexdigest()[:24]}.kernel"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        name = self.file_name(signature, context.codegen())
+        for folder in cache_folders():
+            with contextlib.suppress(OSError):
+                stored = (folder / name).read_bytes()
+                if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                    _folders_used.append(folder)
+                    return CompileResult._rebuild(context, *pickle.loads(stored[32:]))
+        _announce_compiling()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if compiled.library.has_dynamic_globals:
+            return
+        name = self.file_name(signature, compiled.codegen)
+        payload = numba.core.serialize.dumps(compiled._reduce())
+        for folder in cache_folders():
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    Path(scratch, name).write_bytes(hashlib.sha256(payload).digest() + payload)
+                    os.replace(Path(scratch, name), folder / name)
+                _folders_used.append(folder)
+                return
+        _folders_used.append(None)

@@ -1,0 +1,86 @@
+"""The upper tail of the F distribution, which also serves t², eight values at a time.
+
+P(F > f) is the incomplete beta function Iₓ(a, b), with a = d₂/2, b = d₁/2, x = d₂/(d₂ + d₁f).
+"""
+
+import math
+
+import numpy as np
+
+from fastols.kernels.compiler import Floats, kernel, routine
+from fastols.kernels.vectors import (
+    LANES,
+    Vector,
+    anywhere,
+    as_vectors,
+    magnitude,
+    splat,
+    unit,
+    where,
+)
+
+# Beyond these the fraction converges slowly, and log-gamma differences lose digits.
+MAX_DF_NUMERATOR, MAX_DF_DENOMINATOR = 200, 2_000
+BATCH = 256
+_A, _B, _X, _FRONT, _FLIPPED = range(5)
+
+
+@kernel
+def f_tails(f: Floats, df1: Floats, df2: Floats, out: Floats, scratch: Floats) -> None:
+    """``f`` and ``out`` have a row for each pair of df. Gives NaN past the limits above."""
+    width, vectors = f.shape[1], as_vectors(scratch)
+    a = b = log_beta = np.nan
+    row = column = 0
+    for start in range(0, f.size, BATCH):
+        count = min(BATCH, f.size - start)
+        for k in range(count):
+            if df2[row] != 2 * a or df1[row] != 2 * b:
+                a, b, log_beta = df2[row] / 2, df1[row] / 2, np.nan
+                if 0 < df1[row] <= MAX_DF_NUMERATOR and 0 < df2[row] <= MAX_DF_DENOMINATOR:
+                    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+            _prepare(f[row, column] * b / a, a, b, log_beta, scratch, k)
+            row, column = (row, column + 1) if column + 1 < width else (row + 1, 0)
+        for v in range((count + LANES - 1) // LANES):
+            front = vectors[_FRONT, v]
+            tail = front * _fraction(vectors[_A, v], vectors[_B, v], vectors[_X, v] + front * 0.0)
+            vectors[_FRONT, v] = where(vectors[_FLIPPED, v] != 0.0, 1.0 - tail, tail)
+        for k in range(count):
+            out[start + k] = scratch[_FRONT, k]
+
+
+@routine
+def _prepare(odds: float, a: float, b: float, log_beta: float, scratch: Floats, k: int) -> None:
+    """Set up one value, with odds = (1 − x) / x."""
+    x = 1.0 / (1.0 + odds)
+    scratch[_FRONT, k] = math.exp(b * math.log(odds) + (a + b) * math.log(x) - log_beta)
+    # The fraction converges fast left of the mean; on the right, Iₓ(a, b) = 1 − I₁₋ₓ(b, a).
+    flipped = x * (a + b + 2.0) > a + 1.0
+    scratch[_A, k], scratch[_B, k] = where(flipped, b, a), where(flipped, a, b)
+    scratch[_X, k], scratch[_FLIPPED, k] = where(flipped, odds * x, x), flipped
+
+
+@routine
+def _fraction(a: Vector, b: Vector, x: Vector) -> Vector:
+    """Iₓ(a, b) over xᵃ(1 − x)ᵇ/B(a, b), as 1/(a + n₁/(a + 1 + n₂/(a + 2 + …))).
+
+    n₂ₘ₊₁ = −(a + m)(a + b + m)x and n₂ₘ = m(b − m)x. The convergents' numerators and denominators
+    follow a recurrence with no division. A lane stops once it has converged, so that its value
+    does not depend on its neighbours.
+    """
+    top_before, top, bottom_before, bottom = splat(0.0), splat(1.0), splat(1.0), a
+    final_top, final_bottom, active = top, bottom, x == x
+    for m in range(500):
+        odd, even = (0.0 - x) * (a + m) * (a + b + m), x * (b - (m + 1)) * (m + 1)
+        scale = unit(bottom)
+        top_before = ((a + (2 * m + 1)) * top + odd * top_before) * scale
+        bottom_before = ((a + (2 * m + 1)) * bottom + odd * bottom_before) * scale
+        top = (a + (2 * m + 2)) * top_before + even * scale * top
+        bottom = (a + (2 * m + 2)) * bottom_before + even * scale * bottom
+        moving = magnitude(top * final_bottom - final_top * bottom) > 1e-14 * magnitude(
+            top * final_bottom
+        )
+        final_top, final_bottom = where(active, top, final_top), where(active, bottom, final_bottom)
+        active &= moving
+        if not anywhere(active):
+            break
+    return final_top / final_bottom

@@ -1,0 +1,56 @@
+"""Threads for kernels that release the GIL.
+
+A pool lives for one call, so a forked process inherits nothing. Callers split their work by the
+data, never by the number of threads, and results come back in order: the answer is the same to
+the bit however many threads there are.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def default_threads() -> int:
+    """The cores that this process may use, capped by ``OMP_NUM_THREADS``."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores or 1, int(cap)) if cap.isdecimal() and int(cap) else cores or 1
+
+
+def ordered_map(
+    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
+) -> Iterator[Result]:
+    """Like ``map``, with only a few tasks drawn ahead of the results that were taken."""
+    tasks = iter(tasks)
+    first = list(islice(tasks, 2))
+    if threads == 1 or len(first) < 2:
+        yield from map(work, chain(first, tasks))
+        return
+    pool = ThreadPoolExecutor(threads, "fastols")
+    pending: deque[Future[Result]] = deque(pool.submit(work, task) for task in first)
+    del first
+    try:
+        for task in tasks:
+            pending.append(pool.submit(work, task))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def over_ranges(work: Callable[[slice], object], count: int, cost: float, threads: int) -> None:
+    """Run ``work`` on slices of ``count`` items, each of which takes about ``cost`` nanoseconds."""
+    step = max(8, int(2e6 / cost) // 8 * 8)
+    if count <= step:
+        work(slice(0, count))
+        return
+    pieces = (slice(start, min(count, start + step)) for start in range(0, count, step))
+    deque(ordered_map(work, pieces, threads), maxlen=0)
