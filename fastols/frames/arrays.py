@@ -1,0 +1,169 @@
+"""Arrow types, and arrays to and from NumPy.
+
+Buffers are wrapped directly: ``pa.array`` and ``to_numpy`` would import pandas, which takes
+longer than a small fit.
+"""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+_ARROW_TYPES = {
+    np.dtype(name): pa.type_for_alias(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1")
+}
+_TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return (
+        pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+    )
+
+
+def is_ordered(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and kind.ordered
+
+
+def ticks_a_day(kind: pa.DataType) -> int:
+    """For a date, timestamp or duration."""
+    if pa.types.is_date(kind):
+        return 1 if pa.types.is_date32(kind) else 86_400_000
+    return 86_400 * _TICKS_A_SECOND[kind.unit]
+
+
+@lru_cache(maxsize=256)
+def kind_of_type(kind: pa.DataType) -> Any:
+    """What a formula may do with a column of this type."""
+    types = pa.types
+    if types.is_float32(kind):
+        return "single"
+    if types.is_timestamp(kind) or types.is_duration(kind):
+        return "time"
+    numeric = types.is_floating, types.is_integer, types.is_decimal, types.is_date, types.is_null
+    if any(test(kind) for test in numeric):
+        return "number"
+    if types.is_boolean(kind):
+        return "logical"
+    return "text" if is_text(kind) or types.is_dictionary(kind) else "other"
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a column's values, in a layout that every Arrow function accepts."""
+    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if is_text(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return pa.float32() if pa.types.is_float16(kind) else kind
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """An array's values in their plain type."""
+    kind = plain_type(array.type)
+    if pa.types.is_dictionary(array.type):
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        return plain(pc.run_end_decode(array))
+    return array if array.type == kind else array.cast(kind)
+
+
+def canonical(array: pa.Array) -> pa.Array:
+    """Plain values in which equal things are spelt alike: NaN is null, and -0.0 is 0.0."""
+    array = plain(array)
+    if pa.types.is_floating(array.type):
+        values = buffer_of(array, f"f{array.type.bit_width // 8}")
+        with np.errstate(invalid="ignore"):
+            return from_numpy(values + 0, flags_of(array.is_valid()) & (values == values))
+    return array
+
+
+def contiguous(column: pa.ChunkedArray) -> pa.Array:
+    """A column as one array that can be filtered and taken from. Dictionaries stay encoded."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        if pa.types.is_string_view(kind.value_type) or column.num_chunks > 1:
+            column = column.cast(pa.dictionary(pa.int32(), plain_type(kind)))
+        if column.num_chunks > 1 and any(chunk.dictionary.null_count for chunk in column.chunks):
+            column = column.cast(plain_type(kind))  # Arrow cannot unify these.
+    elif pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        column = column.cast(plain_type(kind))
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def buffer_of(array: pa.Array, dtype: Any) -> NDArray[Any]:
+    """A fixed-width array's values, in place. What stands under a null is arbitrary."""
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(
+        array.buffers()[1], dtype, len(array), array.offset * np.dtype(dtype).itemsize
+    )
+
+
+def integers_of(array: pa.Array) -> NDArray[Any] | None:
+    """The integers that an integer or temporal array stores, in place; else ``None``."""
+    kind = array.type
+    if pa.types.is_unsigned_integer(kind):
+        return buffer_of(array, f"u{kind.bit_width // 8}")
+    if pa.types.is_integer(kind) or (pa.types.is_temporal(kind) and not pa.types.is_interval(kind)):
+        return buffer_of(array, f"i{kind.bit_width // 8}")
+    return None
+
+
+def flags_of(array: pa.Array) -> NDArray[np.bool_]:
+    """A boolean array that has no nulls."""
+    if not len(array):
+        return np.empty(0, np.bool_)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def positions_in(values: pa.Array, known: pa.Array) -> NDArray[np.int64]:
+    """Where each value, null included, stands among the known ones, or -1."""
+    found = pc.index_in(values, value_set=known)
+    positions = buffer_of(found, np.int32).astype(np.int64)
+    return np.where(flags_of(found.is_valid()), positions, -1) if found.null_count else positions
+
+
+def _bitmap(flags: NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Wrap a vector, with nulls where it is not ``valid``."""
+    if values.dtype == np.bool_:
+        kind, data = pa.bool_(), _bitmap(values)
+    else:
+        kind, data = _ARROW_TYPES[values.dtype], pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(
+        kind, len(values), [None if valid is None else _bitmap(valid), data]
+    )
+
+
+def from_anything(values: Any) -> pa.Array | pa.ChunkedArray:
+    """A user's column as Arrow, without a copy where it can be."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in _ARROW_TYPES:
+        return from_numpy(values)
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    return pa.array(values, from_pandas=True)
+
+
+@lru_cache(maxsize=64)
+def from_texts(texts: tuple[str, ...]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def new_doubles(*shape: int) -> NDArray[np.float64]:
+    """Uninitialised doubles from Arrow's pool, which reuses pages where ``malloc`` returns them."""
+    return np.ndarray(shape, np.float64, pa.allocate_buffer(8 * math.prod(shape)))

@@ -1,0 +1,199 @@
+"""CSV and TSV files. DuckDB splits them into text, and each column is then cast as a whole.
+
+A reader that infers types from a sample would round a late 1.5 in a column of integers, and take
+the keys 007 and 7 for one.
+"""
+
+import glob
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.errors import DataError, shorten
+from fastols.formula.names import Names
+from fastols.frames.scans import Scan, Source, Wanted
+
+_NULLS = ["", "na", "n/a", "#n/a", "null", "nan", "<na>"]
+_TYPES = [
+    pa.int64(),
+    pa.float64(),
+    pa.bool_(),
+    pa.date32(),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+    pa.timestamp("ns"),
+]
+_OPTIONS = (
+    "all_varchar=true, header=false, null_padding=true, parallel=false, skip=0, "
+    "hive_partitioning=false, quote='\"', escape='\"', comment=''"
+)
+_HEADER_WITHIN = 100
+_KEPT_IN_MEMORY = 2**25  # Bytes of files below which one reading serves all passes.
+
+
+@contextmanager
+def _connection(path: str) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+            yield connection
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        lines = [line for line in str(error).splitlines() if line.strip()]
+        raise DataError(
+            f"Cannot read {path}: {' '.join(lines[:3])[:300]} "
+            "A CSV file must be UTF-8 text, with one separator throughout."
+        ) from error
+
+
+@dataclass
+class _Layout:
+    """Where a file's header is, and what it says."""
+
+    path: str
+    separator: str
+    header_row: int
+    names: list[str]  # Empty for a column with no heading.
+
+    @classmethod
+    def find(cls, path: str, mentioned: Collection[str]) -> "_Layout":
+        """The header is the first row to name the most of the mentioned columns."""
+        with _connection(path) as connection:
+            if not os.path.getsize(path):
+                raise DataError(f"{path} is empty. It needs a header row.")
+            sniffed = connection.execute(
+                f"SELECT Delimiter FROM sniff_csv(?, {_OPTIONS})", [glob.escape(path)]
+            )
+            separator = sniffed.fetchall()[0][0]
+            query = f"FROM read_csv(?, delim=?, {_OPTIONS}) LIMIT {_HEADER_WITHIN}"
+            found = connection.execute(query, [glob.escape(path), separator]).fetchall()
+        rows = [[(cell or "").strip() for cell in row] for row in found]
+        if not rows:
+            raise DataError(f"{path} is empty. It needs a header row.")
+        scores = [sum(name in Names(row) for name in mentioned) for row in rows]
+        if not any(scores):
+            widths = [sum(map(bool, row)) for row in rows]
+            scores = [width >= max(2, max(widths) - 1) for width in widths]
+        header = scores.index(max(scores))
+        return cls(path, separator, header, rows[header])
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Some columns of the rows below the header, as trimmed text, without the empty rows."""
+        try:
+            places = [self.names.index(Names(self.names).find(name)) for name in columns]
+        except DataError as error:
+            raise DataError(f"In {self.path}: {error}") from None
+        cells = [f"#{place + 1}" for place in range(len(self.names))]
+        headed = max(place for place, name in enumerate(self.names) if name) + 1
+        chosen = [f"{cells[place]} AS c{number}" for number, place in enumerate(places)]
+        chosen.append(f"nullif(trim(concat({', '.join([*cells[headed:], 'NULL'])})), '') AS extra")
+        query = (
+            f"SELECT {', '.join(chosen)} FROM (FROM read_csv(?, delim=?, {_OPTIONS}) "
+            f"OFFSET {self.header_row + 1}) WHERE trim(concat({', '.join(cells)})) != ''"
+        )
+        with _connection(self.path) as connection:
+            result = connection.sql(query, params=[glob.escape(self.path), self.separator])
+            for batch in result.to_arrow_reader(2**17):
+                *texts, extra = batch.columns
+                if len(extra := extra.drop_null()):
+                    raise DataError(
+                        f"In {self.path}, a row has more fields than the header: {shorten(extra[0].as_py())} "
+                        f"is left over. Quote values that hold {self.separator!r}, such as decimal commas."
+                    )
+                yield pa.table(list(map(pc.utf8_trim_whitespace, texts)), list(columns))
+
+
+class TextFiles(Source):
+    def __init__(self, paths: Sequence[str], mentioned: Collection[str]) -> None:
+        self.paths, self.mentioned = paths, mentioned
+        self.names = tuple(filter(None, _Layout.find(paths[0], mentioned).names))
+
+    def scan(self, wanted: Wanted) -> Scan:
+        layouts = [_Layout.find(path, self.mentioned) for path in self.paths]
+        columns = [_Column(name, wanted) for name in wanted.columns]
+
+        def texts() -> Iterator[list[pa.ChunkedArray]]:
+            for layout in layouts:
+                for table in layout.read(wanted.columns):
+                    yield [
+                        column.with_nulls(text)
+                        for column, text in zip(columns, table.columns, strict=True)
+                    ]
+
+        kept = list(texts()) if sum(map(os.path.getsize, self.paths)) < _KEPT_IN_MEMORY else None
+        n_rows = 0
+        for batch in texts() if kept is None else kept:
+            n_rows += len(batch[0])
+            for column, text in zip(columns, batch, strict=True):
+                column.narrow(text)
+        if any(layout.separator == ";" for layout in layouts):
+            _refuse_dotted_thousands(columns, self.paths[0])
+        schema = pa.schema((column.name, column.types[0]) for column in columns)
+
+        def read(size: int) -> Iterator[pa.Table]:
+            for batch in texts() if kept is None else kept:
+                try:
+                    yield pa.table(list(map(_cast, batch, schema.types)), schema=schema)
+                except pa.ArrowInvalid as error:
+                    raise DataError(f"{self.paths[0]} changed while it was read: {error}") from None
+
+        return Scan(schema, read, n_rows)
+
+
+class _Column:
+    """The types that all of a column's text so far could be cast to."""
+
+    def __init__(self, name: str, wanted: Wanted) -> None:
+        self.name, self.is_key, self.is_label = name, name in wanted.keys, name in wanted.labels
+        possible = [] if name in wanted.texts else _TYPES[:1] if self.is_key else _TYPES
+        self.types = [pa.null(), *possible, pa.string()]
+        self.dotted: str | None = None  # A value like 1.234, if there is one.
+        self.has_decimals = False  # Some value's point cannot be a thousands separator.
+
+    def with_nulls(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
+        nulls = pa.array([""] if self.is_key else _NULLS)
+        return pc.if_else(pc.is_in(pc.ascii_lower(text), nulls), None, text)
+
+    def narrow(self, text: pa.ChunkedArray) -> None:
+        self.types = [kind for kind in self.types if self._fits(text, kind)]
+        if self.types[0] == pa.float64() and not self.has_decimals:
+            pointed = text.filter(pc.match_substring(text, "."))
+            self.dotted = pointed[0].as_py() if len(pointed) else self.dotted
+            self.has_decimals = not _all_match(pointed, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$")
+
+    def _fits(self, text: pa.ChunkedArray, kind: pa.DataType) -> bool:
+        if kind == pa.null():
+            return text.null_count == len(text)
+        try:
+            text.drop_null()[:16].cast(kind)  # Failing on many values is slow.
+            values = text.cast(kind)
+        except pa.ArrowInvalid:
+            return False
+        if kind == pa.int64() and self.is_key:
+            return values.cast(pa.string()).equals(text)
+        if self.is_label and kind in _TYPES[:2]:
+            return not pc.any(pc.match_substring_regex(text, r"^(0[0-9]|[0-9]{19})")).as_py()
+        return True
+
+
+def _cast(text: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    return pa.nulls(len(text)) if kind == pa.null() else text.cast(kind)
+
+
+def _all_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
+
+
+def _refuse_dotted_thousands(columns: Sequence[_Column], path: str) -> None:
+    """Where semicolons separate fields, 1.234 often means 1234."""
+    numeric = [column for column in columns if column.types[0] == pa.float64()]
+    dotted = [column for column in numeric if column.dotted]
+    if dotted and not any(column.has_decimals for column in numeric):
+        raise DataError(
+            f"In {path}, {dotted[0].dotted!r} in the column {shorten(dotted[0].name)} is ambiguous: the "
+            "point may mark decimals or thousands. Save the file with commas between the fields, "
+            "and no thousands separators."
+        )
