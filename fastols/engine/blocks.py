@@ -1,0 +1,65 @@
+"""A block of rows, which one thread handles from end to end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from fastols.engine.groups import Runs, group_rows
+from fastols.errors import DataError, shorten
+from fastols.frames.arrays import contiguous, from_numpy
+from fastols.kernels.compiler import Flags, Ints
+
+
+@dataclass(frozen=True)
+class Block:
+    table: pa.Table
+    first_row: int  # In the source.
+    rows: Ints | None  # Those of the table that take part, if not all.
+    runs: Runs
+
+    @classmethod
+    def of(
+        cls, table: pa.Table, by: Sequence[str] = (), rows: Ints | None = None, first_row: int = 0
+    ) -> "Block":
+        size = table.num_rows if rows is None else len(rows)
+        keys = [_column(table, name, rows) for name in by]
+        return cls(table, first_row, rows, group_rows(keys, size))
+
+    @property
+    def size(self) -> int:
+        return int(self.runs.starts[-1])
+
+    def column(self, name: str) -> pa.Array:
+        """A column's values in the rows that take part, not yet in run order."""
+        return _column(self.table, name, self.rows)
+
+    def positions(self) -> NDArray[Any] | None:
+        """The table's row at each place in run order, unless that is simply all of them."""
+        order = self.runs.order
+        return order if self.rows is None else self.rows if order is None else self.rows[order]
+
+    def only(self, wanted: Flags) -> "Block":
+        """The block of some of the runs."""
+        if wanted.all():
+            return self
+        starts, chosen = self.runs.starts, np.flatnonzero(wanted)
+        sizes = starts[chosen + 1] - starts[chosen]
+        new_starts = np.concatenate([[0], np.cumsum(sizes)])
+        places = np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], sizes)
+        positions = self.positions()
+        rows = places if positions is None else positions[places].astype(np.int64)
+        return Block(
+            self.table, self.first_row, rows, Runs(self.runs.keys.take(chosen), new_starts, None)
+        )
+
+
+def _column(table: pa.Table, name: str, rows: Ints | None) -> pa.Array:
+    try:
+        column = contiguous(table.column(name))
+    except KeyError:
+        raise DataError(f"This needs values of the column {shorten(name)}, and has none.") from None
+    return column if rows is None else column.take(from_numpy(rows))

@@ -1,0 +1,162 @@
+"""Run the row pass: rows under their fitted models, whether those rows are old or new."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from fastols.engine.blocks import Block
+from fastols.engine.groups import GroupIndex, Keys
+from fastols.engine.inputs import Inputs, address_of
+from fastols.engine.loading import Loader
+from fastols.engine.reading import Reading
+from fastols.engine.reduce import changed_rows
+from fastols.formula.design import Part
+from fastols.frames.arrays import new_doubles
+from fastols.inference.fitted import Fitted
+from fastols.kernels.compiler import Floats, Ints
+from fastols.kernels.rowpass import OUTPUTS, SPARE_COLUMNS, RowModels, pass_rows
+from fastols.kernels.state import DIGEST, DIGEST_MODULUS, HIGH, LOW
+from fastols.kernels.tiles import Rows, new_tile
+
+Result = TypeVar("Result")
+
+
+def row_models(fitted: Fitted, maps: Floats | None = None) -> RowModels:
+    """``maps`` (models, p, r) turns a row in the centred basis into r further outputs."""
+    model = fitted.model
+    bounded = np.array([model.design.position[Part(node),] for node in model.watched], np.int64)
+    bounds = fitted.state.moments[:, [LOW, HIGH]][:, :, bounded].transpose(0, 2, 1).copy()
+    if fitted.selected:
+        bounds[~(fitted.included @ np.array(model.watched_uses, np.bool_))] = -np.inf, np.inf
+    return RowModels(
+        columns=np.array(model.positions),
+        moments=fitted.state.moments,
+        estimate=fitted.solution.estimate,
+        inverse=fitted.centred(fitted.detail.inverse.copy()),
+        noise=fitted.noise,
+        scale=np.column_stack([fitted.sigma, fitted.df_resid, fitted.rank]),
+        maps=np.empty((fitted.size, 0, 0)) if maps is None else np.ascontiguousarray(maps),
+        bounded=bounded,
+        bounds=bounds,
+    )
+
+
+def evaluate_rows(
+    rows: Rows,
+    starts: Ints,
+    run_models: Ints,
+    models: RowModels,
+    names: Sequence[str],
+    refitted: bool,
+) -> tuple[dict[str, Floats], Floats]:
+    """The named ``OUTPUTS``, and under ``mapped`` those of the maps; then each run's digest."""
+    size = int(starts[-1])
+    found = {name: new_doubles(size) for name in names}
+    addresses = [address_of(found[name]) if name in found else 0 for name in OUTPUTS]
+    found["mapped"] = new_doubles(models.maps.shape[2], size)
+    addresses += map(address_of, found["mapped"])
+    digests, tile = np.empty(len(run_models)), new_tile(len(models.columns) + SPARE_COLUMNS)
+    pass_rows(rows, starts, run_models, models, refitted, np.array(addresses), digests, tile)
+    return found, digests
+
+
+@dataclass
+class View:
+    """A block's rows, in run order, under one model for each run."""
+
+    inputs: Inputs
+    lane: int
+    models: Ints  # For each run; -1 if it has none.
+    values: dict[str, Floats]
+    digests: Floats
+
+    @property
+    def starts(self) -> Ints:
+        return self.inputs.block.runs.starts
+
+    def spread(self, by_model: np.ndarray) -> np.ndarray:
+        """Each row's item of something that models have. It is arbitrary for a row with none."""
+        if not len(by_model):
+            return np.full(self.inputs.block.size, np.nan)
+        return self.inputs.block.runs.spread(by_model[self.models])
+
+
+class RowPass:
+    def __init__(
+        self, fitted: Fitted, keys: Keys, names: Sequence[str], maps: Floats | None = None
+    ) -> None:
+        self.fitted, self.names = fitted, names
+        self.loader, self.row_models = Loader(fitted.model.design), row_models(fitted, maps)
+        present = np.bincount(fitted.group, minlength=keys.size) > 0
+        self.has_all_groups = bool(present.all())
+        self.index = GroupIndex(keys.take(np.flatnonzero(present)))
+        self.lanes = fitted.lanes
+        # The last row serves the keys that are not found.
+        self.model_of = np.full((self.index.size + 1, len(self.lanes)), -1)
+        self.model_of[
+            (present.cumsum() - 1)[fitted.group], np.searchsorted(self.lanes, fitted.lane)
+        ] = np.arange(fitted.size)
+        self.solved = np.append(np.where(fitted.has_estimates, np.arange(fitted.size), -1), -1)
+
+    def block_size(self, reading: Reading) -> int:
+        outputs = (len(self.names) + self.row_models.maps.shape[2]) * min(len(self.lanes), 64)
+        return reading.block_size(len(self.loader.design.inputs) + outputs, self.index.cost)
+
+    def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:
+        """A view for each of a group's models in turn. ``found`` is each run's place in the index."""
+        design = self.loader.design
+        for place, lane in enumerate(self.lanes.tolist()):
+            models = self.model_of[found, place]
+            if self.fitted.learnt:
+                inputs = inputs.relearnt(
+                    {node: _padded(known)[models] for node, known in self.fitted.learnt.items()}
+                )
+            rows = self.loader.rows(inputs, [lane % design.n_variants])
+            starts = inputs.block.runs.starts
+            values, digests = evaluate_rows(
+                rows, starts, self.solved[models], self.row_models, self.names, refitted
+            )
+            yield View(inputs, lane, models, values, digests)
+
+    def reread(
+        self, reading: Reading, title: str, work: Callable[[Block, Iterator[View]], Result]
+    ) -> Iterator[Result]:
+        """Do some work on the fitted rows of each block. At the end, raise if they have changed."""
+
+        def on_block(block: Block, _: None) -> tuple[Result, list[tuple[Ints, Floats]]]:
+            found = self.index.find(block.runs.keys)
+            if (found < 0).any():
+                if self.has_all_groups:
+                    raise changed_rows()
+                block, found = block.only(found >= 0), found[found >= 0]
+            digests = []
+
+            def noting() -> Iterator[View]:
+                for view in self.views(
+                    Inputs(block, self.loader.design.levels), found, refitted=True
+                ):
+                    digests.append((view.models, view.digests))
+                    yield view
+
+            return work(block, noting()), digests
+
+        totals = np.zeros(self.fitted.size + 1, np.int64)
+        for result, digests in reading.map(title, on_block, self.block_size(reading)):
+            for models, values in digests:
+                np.add.at(totals, models, values.astype(np.int64))
+            yield result
+        if (totals[:-1] % int(DIGEST_MODULUS) != self.fitted.state.counts[:, DIGEST]).any():
+            raise changed_rows()
+
+    def reread_each(
+        self, reading: Reading, title: str, work: Callable[[View], Result]
+    ) -> Iterator[Result]:
+        for results in self.reread(reading, title, lambda _, views: list(map(work, views))):
+            yield from results
+
+
+def _padded(parameters: Floats) -> Floats:
+    """With a last row for the runs that have no model."""
+    return parameters if len(parameters) else np.ones((1, parameters.shape[1]))

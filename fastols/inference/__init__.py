@@ -1,0 +1,1 @@
+"""Statistics as short vectorised functions of the state. NaN stands for null throughout."""

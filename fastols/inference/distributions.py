@@ -1,0 +1,55 @@
+"""Tail probabilities and quantiles, quick for millions of values."""
+
+import numpy as np
+from scipy import special
+
+from fastols.kernels.compiler import Floats
+from fastols.kernels.tails import BATCH, MAX_DF_DENOMINATOR, MAX_DF_NUMERATOR, f_tails
+from fastols.kernels.threads import over_ranges
+from fastols.kernels.vectors import aligned
+
+
+def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
+    """P(F > f), or NaN where f is not finite. ``f`` has a row, or an item, for each of ``df2``."""
+    values = np.ascontiguousarray(f if f.ndim == 2 else f[:, None])
+    numerator, denominator = df2 * 0.0 + df1, np.ascontiguousarray(df2)
+    tails = np.empty(values.shape)
+
+    def compute(some: slice) -> None:
+        f_tails(
+            values[some], numerator[some], denominator[some], tails[some].ravel(), aligned(5, BATCH)
+        )
+        large = (denominator[some] > MAX_DF_DENOMINATOR) | (numerator[some] > MAX_DF_NUMERATOR)
+        if large.any():
+            rows = some.start + np.flatnonzero(large)
+            tails[rows] = _by_scipy(values[rows], numerator[rows, None], denominator[rows, None])
+
+    over_ranges(compute, len(values), 40 * max(1, values.shape[1]), threads)
+    return tails.reshape(f.shape)
+
+
+def _by_scipy(f: Floats, df1: Floats, df2: Floats) -> Floats:
+    return np.where(f < np.inf, special.fdtrc(df1, df2, f), np.nan)
+
+
+def t_quantile(level: float, df: Floats) -> Floats:
+    """The half-width of an interval, in standard errors. SciPy is asked once for each distinct df."""
+    if len(df) < 8:
+        return -special.stdtrit(df, (1 - level) / 2)
+    whole = np.fmax(df, 0).astype(np.int64)
+    distinct = np.unique(whole)
+    return -special.stdtrit(distinct, (1 - level) / 2)[np.searchsorted(distinct, whole)]
+
+
+def chi_square_tail(statistic: Floats, df: Floats | float) -> Floats:
+    return np.where(np.greater(df, 0), special.chdtrc(df, statistic), np.nan)
+
+
+def adjust_p_values(p: Floats, method: str) -> Floats:
+    """R's ``p.adjust``, leaving out NaNs."""
+    count = np.isfinite(p).sum()
+    if method == "bonferroni":
+        return np.minimum(p * count, 1.0)
+    descending, adjusted = np.argsort(p)[::-1], np.empty_like(p)
+    adjusted[descending] = np.fmin.accumulate(p[descending] * count / np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1.0)

@@ -1,0 +1,217 @@
+"""The record that every statistic is a function of: one formula's models, solved."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastols.formula.design import Column, Model, varies
+from fastols.formula.syntax import Node
+from fastols.inference.status import TOO_FEW_ROWS, all_baseless, find_status
+from fastols.kernels.compiler import Flags, Floats, Indices, Ints
+from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, solve
+from fastols.kernels.state import NOBS, State
+from fastols.kernels.threads import over_ranges
+from fastols.kernels.triangles import DOUBLE_NOISE, SINGLE_NOISE
+
+
+class Sandwich(NamedTuple):
+    """A robust covariance: σ²·R⁻¹·meat·R⁻ᵀ. The classical meat is the identity."""
+
+    meat: Floats  # (models, p, p)
+    df: Floats  # For t and F.
+
+
+def solve_columns(
+    state: State, columns: Sequence[int] | Ints, noise: Floats, threads: int, detailed: bool = False
+) -> Solution:
+    """Regress the last of some columns of each state on the others."""
+    solution, chosen = Solution.empty(state.size, len(columns) - 1, detailed), np.array(columns)
+    noise = np.ascontiguousarray(noise)
+
+    def solve_some(some: slice) -> None:
+        solve(state.take(some), chosen, noise[some], solution.take(some))
+
+    over_ranges(solve_some, state.size, 20 + len(columns) ** 3 / 5, threads)
+    return solution
+
+
+def column_noise(model: Model, n_models: int) -> Floats:
+    """How precise each column is: a float32 that enters once, untransformed, was rounded as such."""
+    design, columns = model.design, [*(one.column for one in model.coefficients), model.response]
+    noise = np.full((n_models, len(columns)), DOUBLE_NOISE)
+    if "single" not in model.kinds.values():
+        return noise
+    nodes = [part.input for column in columns for part in column if isinstance(part.input, Node)]
+    uses = Counter(name for node in nodes for name in node.columns() or [str(node.value)])
+
+    def is_single(node: object, allowed_uses: int) -> bool:
+        plain = isinstance(node, Node) and node.kind == "name"
+        return plain and model.kinds[node.value] == "single" and uses[node.value] == allowed_uses  # type: ignore[attr-defined]
+
+    for place, column in enumerate(columns):
+        if len(column) == 1 and not varies(column):
+            noise[:, place] = SINGLE_NOISE if is_single(column[0].input, 1) else DOUBLE_NOISE
+        elif len(column) == 1 and uses[side := _side(column)] == 1:
+            single = np.array([is_single(node, 0) for node in design.each[side]])
+            noise[single[design.choices(side, np.arange(n_models))], place] = SINGLE_NOISE
+    return noise
+
+
+def _side(column: Column) -> str:
+    return column[0].input.value  # type: ignore[union-attr,return-value]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Many models of one formula. Every array has a first axis for them."""
+
+    model: Model
+    state: State
+    noise: Floats  # As for the solver: negative for a column that a search left out.
+    selected: bool  # Whether any can be.
+    solution: Solution  # NaN throughout for a model with no estimates.
+    status: Indices
+    threads: int
+    group: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # Its key's position.
+    lane: Ints = field(
+        default_factory=lambda: np.empty(0, np.int64)
+    )  # Which of the group's models.
+    learnt: Mapping[Node, Floats] = field(default_factory=dict)
+    sandwich: Sandwich | None = None
+
+    @classmethod
+    def solve(
+        cls,
+        model: Model,
+        state: State,
+        min_obs: int,
+        threads: int,
+        noise: Floats | None = None,
+        known: Solution | None = None,
+    ) -> "Fitted":
+        selected = noise is not None
+        noise = column_noise(model, state.size) if noise is None else noise
+        solution = known or solve_columns(state, model.positions, noise, threads)
+        status = find_status(model, state, solution, noise, selected, min_obs)
+        fitted = cls(model, state, noise, selected, solution, status, threads)
+        fitted.blank_failures()
+        return fitted
+
+    def blank_failures(self) -> None:
+        if len(failed := np.flatnonzero(self.status <= TOO_FEW_ROWS)):
+            for array in self.solution:
+                array[failed] = np.nan
+
+    def numbered(self, n_groups: int) -> "Fitted":
+        """Note which group each model is of, given that each has as many."""
+        lanes = self.size // max(n_groups, 1)
+        return replace(
+            self, group=np.arange(n_groups).repeat(lanes), lane=np.arange(self.size) % max(lanes, 1)
+        )
+
+    def take(self, models: Ints) -> "Fitted":
+        return replace(
+            self,
+            state=self.state.take(models),
+            noise=self.noise[models],
+            solution=self.solution.take(models),
+            status=self.status[models],
+            group=self.group[models],
+            lane=self.lane[models],
+            learnt={node: known[models] for node, known in self.learnt.items()},
+            sandwich=self.sandwich and Sandwich(*(array[models] for array in self.sandwich)),
+        )
+
+    @property
+    def size(self) -> int:
+        return len(self.status)
+
+    @property
+    def lanes(self) -> Ints:
+        """The lanes that any model is in; for no models, all those of the formula."""
+        return (
+            np.flatnonzero(np.bincount(self.lane))
+            if self.size
+            else np.arange(self.model.design.n_variants)
+        )
+
+    @property
+    def has_estimates(self) -> Flags:
+        return self.status > TOO_FEW_ROWS
+
+    @property
+    def nobs(self) -> Floats:
+        return self.state.counts[:, NOBS]
+
+    @property
+    def rank(self) -> Floats:
+        return self.solution.summary[:, RANK]
+
+    @property
+    def df_resid(self) -> Floats:
+        return self.nobs - self.rank
+
+    @property
+    def df_model(self) -> Floats:
+        return self.rank - self.model.formula.intercept
+
+    @property
+    def df_test(self) -> Floats:
+        """The denominator of t and F."""
+        return self.df_resid if self.sandwich is None else self.sandwich.df
+
+    @property
+    def residual_norm(self) -> Floats:
+        return self.solution.summary[:, RESIDUAL]
+
+    @property
+    def explained_norm(self) -> Floats:
+        return self.solution.summary[:, EXPLAINED]
+
+    @property
+    def sigma(self) -> Floats:
+        return self.residual_norm / np.sqrt(self.df_resid)
+
+    @property
+    def included(self) -> Flags:
+        return self.noise[:, :-1] > 0
+
+    @property
+    def kept(self) -> Flags:
+        """The columns that are neither aliased nor left out."""
+        return ~np.isnan(self.solution.estimate)
+
+    def reported(self, values: Floats) -> Floats:
+        """Something of each coefficient as users see it: per day, and null without its baseline."""
+        if any(unit != 1 for unit in self.model.units):
+            values = values * self.model.units
+        hidden = all_baseless(self.model, self.state, self.noise)
+        return values if hidden is None else np.where(hidden, np.nan, values)
+
+    @cached_property
+    def detail(self) -> Solution:
+        """The solution with its effects and R⁻¹, which are too large to keep unless needed."""
+        return solve_columns(
+            self.state, self.model.positions, self.noise, self.threads, detailed=True
+        )
+
+    @property
+    def root_covariance(self) -> Floats:
+        """R⁻¹, with zeros for the columns that are not kept."""
+        kept = self.kept
+        return np.where(kept[:, None, :] & kept[:, :, None], self.detail.inverse, 0.0)
+
+    @property
+    def whitening(self) -> Floats:
+        """The matrix that makes the columns orthonormal, once they are centred if they can be."""
+        return self.centred(self.root_covariance)
+
+    def centred(self, inverse: Floats) -> Floats:
+        """Restate R⁻¹, in place, for columns less their means, which the intercept plays no part in."""
+        if self.model.formula.intercept:
+            inverse[:, 0, 1:] = 0.0
+        return inverse

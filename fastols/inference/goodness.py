@@ -1,0 +1,52 @@
+"""How well each model fits, as a whole."""
+
+import numpy as np
+
+from fastols.inference.distributions import f_tail
+from fastols.inference.fitted import Fitted
+from fastols.inference.status import SATURATED
+from fastols.inference.wald import joint_f
+from fastols.kernels.compiler import Floats
+from fastols.kernels.state import LOG_WEIGHT
+
+
+def r_squared(fitted: Fitted) -> Floats:
+    share = 1 / (1 + (fitted.residual_norm / fitted.explained_norm) ** 2)
+    share[fitted.status == SATURATED] = 1.0
+    return share
+
+
+def adjusted_r_squared(fitted: Fitted) -> Floats:
+    unexplained = 1 / (1 + (fitted.explained_norm / fitted.residual_norm) ** 2)
+    return 1 - unexplained * (fitted.nobs - fitted.model.formula.intercept) / fitted.df_resid
+
+
+def f_value(fitted: Fitted) -> Floats:
+    """The test of all but the intercept."""
+    if fitted.sandwich is None:
+        return (fitted.explained_norm / fitted.sigma) ** 2 / fitted.df_model
+    # R is triangular, so the slopes are all zero just if their effects are.
+    first = int(fitted.model.formula.intercept)
+    loadings = fitted.kept[:, first:, None] * np.eye(fitted.kept.shape[1])[first:]
+    return joint_f(fitted, loadings, fitted.detail.effects[:, first:] * fitted.kept[:, first:])[0]
+
+
+def log_likelihood(fitted: Fitted) -> Floats:
+    n = fitted.nobs
+    log_variance = 2 * np.log(fitted.residual_norm) - np.log(n)
+    return (fitted.state.counts[:, LOG_WEIGHT] - n * (np.log(2 * np.pi) + 1 + log_variance)) / 2
+
+
+def fit_statistics(fitted: Fitted) -> dict[str, Floats]:
+    f, log_lik, n_parameters = f_value(fitted), log_likelihood(fitted), fitted.rank + 1
+    return {
+        "r_squared": r_squared(fitted),
+        "adj_r_squared": adjusted_r_squared(fitted),
+        "sigma": fitted.sigma,
+        "f_value": f,
+        "f_p_value": f_tail(f, fitted.df_model, fitted.df_test, fitted.threads),
+        "log_lik": log_lik,
+        "aic": 2 * n_parameters - 2 * log_lik,
+        "bic": np.log(fitted.nobs) * n_parameters - 2 * log_lik,
+        "rss": fitted.residual_norm**2,
+    }

@@ -1,0 +1,74 @@
+"""F tests between models that share a state."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from fastols.inference.distributions import f_tail
+from fastols.inference.fitted import Fitted, solve_columns
+from fastols.kernels.compiler import Flags, Floats
+from fastols.kernels.solver import RANK
+
+
+class _Spans:
+    """Whether one model's columns span another's, in each group."""
+
+    def __init__(self, models: Sequence[Fitted]) -> None:
+        self.models, self.holds = models, cache(self._holds)
+        # Where all the columns together are independent, the lists of columns settle it.
+        rank, count = self._rank_together(models, np.arange(models[0].size))
+        self.dependent = np.flatnonzero(rank < count)
+
+    @staticmethod
+    def _rank_together(models: Sequence[Fitted], groups: np.ndarray) -> tuple[Floats, int]:
+        noise = {
+            column: fitted.noise[groups, place]
+            for fitted in models
+            for place, column in enumerate(fitted.model.positions[:-1])
+        }
+        first, columns = models[0], sorted(noise)
+        matrix = np.column_stack([*map(noise.get, columns), first.noise[groups, -1]])  # type: ignore[list-item]
+        solution = solve_columns(
+            first.state.take(groups), [*columns, first.model.positions[-1]], matrix, first.threads
+        )
+        return solution.summary[:, RANK], len(columns)
+
+    def _holds(self, outer: int, inner: int) -> Flags:
+        larger, smaller = self.models[outer], self.models[inner]
+        listed = set(smaller.model.positions) <= set(larger.model.positions)
+        holds = np.full(larger.size, listed)
+        groups = self.dependent[larger.rank[self.dependent] >= smaller.rank[self.dependent]]
+        if not listed and len(groups):
+            holds[groups] = self._rank_together([larger, smaller], groups)[0] <= larger.rank[groups]
+        return holds & larger.has_estimates & smaller.has_estimates
+
+
+def nested_tests(models: Sequence[Fitted]) -> list[dict[str, Floats]]:
+    """Test each model against the one before, as R's ``anova(m1, m2, …)`` does."""
+    spans, size = _Spans(models), models[0].size
+    variances = [fitted.sigma**2 for fitted in models]
+    residual_dfs = [fitted.df_resid for fitted in models]
+    tests = [dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))]
+    for k in range(1, len(models)):
+        nested = np.where(spans.holds(k, k - 1) | spans.holds(k - 1, k), 0.0, np.nan)
+        variance, df_resid = np.full(size, np.nan), np.full(size, np.inf)
+        for outer in range(len(models)) if (nested == 0).any() else ():
+            larger = (
+                spans.holds(outer, k) & spans.holds(outer, k - 1) & (residual_dfs[outer] < df_resid)
+            )
+            np.copyto(variance, variances[outer], where=larger)
+            np.copyto(df_resid, residual_dfs[outer], where=larger)
+        df = models[k].rank - models[k - 1].rank + nested
+        squares = _gain(models[k - 1], models[k]) + nested
+        squares = np.where(df == 0, 0.0, np.sign(df) * np.maximum(np.sign(df) * squares, 0.0))
+        f = squares / df / variance
+        p = f_tail(f, np.abs(df), df_resid + nested, models[k].threads)
+        tests.append({"df": df, "sum_sq": squares, "f_value": f, "p_value": p})
+    return tests
+
+
+def _gain(before: Fitted, after: Fitted) -> Floats:
+    return (before.residual_norm - after.residual_norm) * (
+        before.residual_norm + after.residual_norm
+    )
