@@ -1,0 +1,29 @@
+"""Thousands to millions of linear regressions at once, over Arrow and Parquet columns."""
+
+from fastols.descriptive import corr, describe
+from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
+from fastols.fit import Fit, combine, load
+from fastols.options import Cluster, NeweyWest, make_formula
+from fastols.regression import compare, ols, select_terms
+from fastols.windows import RollingFit, rolling
+
+__version__ = "0.1.0"
+__all__ = [
+    "Cluster",
+    "DataError",
+    "FastolsError",
+    "Fit",
+    "FitWarning",
+    "FormulaError",
+    "NeweyWest",
+    "RollingFit",
+    "combine",
+    "compare",
+    "corr",
+    "describe",
+    "load",
+    "make_formula",
+    "ols",
+    "rolling",
+    "select_terms",
+]

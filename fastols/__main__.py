@@ -1,0 +1,3 @@
+from fastols.cli import main
+
+main()

@@ -1,0 +1,310 @@
+"""The command line."""
+
+import sys
+import warnings
+from typing import Annotated, Any
+
+import pyarrow as pa
+import typer
+
+import fastols
+from fastols.display import text
+from fastols.errors import DataError, check_choice
+from fastols.frames.sources import open_source
+from fastols.frames.writers import check_outputs, write_table
+
+app = typer.Typer(
+    help="Fit thousands to millions of linear regressions at once.\n\n"
+    "Example: fastols fit sales.parquet 'sales ~ price * promo' --by store -o fits.csv",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_TABLES = ("tidy", "coef", "glance", "augment", "anova", "vif", "diagnose")
+_ROLLING_TABLES = _TABLES[:4]
+
+
+def _option(help: str, *names: str, metavar: str = "COL") -> Any:
+    return typer.Option(*names, help=help, metavar=metavar)
+
+
+Data = Annotated[
+    str, typer.Argument(help="A Parquet, Arrow or CSV file, a folder, or a quoted glob.")
+]
+Formula = Annotated[str, typer.Argument(help="In R's notation, such as 'y ~ x + log(z)'.")]
+By = Annotated[list[str] | None, _option("Fit a model for each value of this column. Repeatable.")]
+Weights = Annotated[str | None, _option("A column of precision weights.")]
+Subset = Annotated[
+    str | None, _option("Use only the rows that meet this condition.", metavar="EXPR")
+]
+MinObs = Annotated[int | None, _option("The fewest usable rows for estimates.", metavar="N")]
+Threads = Annotated[int | None, _option("By default, all cores.", metavar="N")]
+Keep = Annotated[list[str] | None, _option("Copy this input column into a row table. Repeatable.")]
+Save = Annotated[str | None, _option("Save the models, for 'fastols predict'.", metavar="MODEL")]
+TableName = Annotated[str | None, _option(f"One of {', '.join(_TABLES)}.", metavar="NAME")]
+Vcov = Annotated[
+    str,
+    _option("classical, HC0 to HC3, cluster:COL, or newey-west:LAGS[:COL].", metavar="KIND"),
+]
+Output = Annotated[
+    str | None,
+    _option(
+        "A .parquet, .csv or .jsonl file, or - for CSV on standard output.",
+        "--output",
+        "-o",
+        metavar="FILE",
+    ),
+]
+
+
+def _covariance(spelling: str) -> Any:
+    kind, _, rest = spelling.partition(":")
+    lags, _, order_by = rest.partition(":")
+    if kind.lower() == "cluster" and rest:
+        return fastols.Cluster(rest)
+    if kind.lower() == "newey-west" and lags.isdecimal():
+        return fastols.NeweyWest(int(lags), order_by or None)
+    if spelling.upper() not in ("CLASSICAL", "HC0", "HC1", "HC2", "HC3"):
+        raise DataError(
+            f"--vcov takes classical, HC0 to HC3, cluster:COL or newey-west:LAGS[:COL], not {spelling!r}."
+        )
+    return "classical" if spelling.lower() == "classical" else spelling.upper()
+
+
+def _check_files(
+    data: str, output: str | None, *others: str | None, model: str | None = None
+) -> None:
+    """Refuse a bad destination before the work, not after it."""
+    if output or any(others):
+        inputs = [*open_source(data).paths, *filter(None, [model])]
+        check_outputs(output, list(filter(None, others)), inputs)
+
+
+def _emit(table: pa.Table | pa.RecordBatchReader, output: str | None) -> None:
+    reader = table.to_reader() if isinstance(table, pa.Table) else table
+    if output is None:
+        print(text.tabulate(reader))
+    else:
+        write_table(reader, output)
+
+
+def _check_table(table: str | None, keep: list[str] | None) -> None:
+    check_choice("--table", table or "tidy", _TABLES)
+    if keep and table != "augment":
+        raise DataError("--keep copies columns into a row table. Add --table augment.")
+
+
+def _deliver(
+    fit: fastols.Fit,
+    table: str | None,
+    output: str | None,
+    save: str | None,
+    keep: list[str] | None,
+) -> None:
+    if table == "augment":
+        _emit(fit.augment_batches(keep=keep), output)
+    elif table or output:
+        _emit(getattr(fit, table or "tidy")(), output)
+    else:
+        print(fit.summary())
+    if save:
+        fit.save(save)
+
+
+@app.command()
+def fit(
+    data: Data,
+    formula: Formula,
+    by: By = None,
+    weights: Weights = None,
+    subset: Subset = None,
+    vcov: Vcov = "classical",
+    min_obs: MinObs = None,
+    threads: Threads = None,
+    table: TableName = None,
+    keep: Keep = None,
+    output: Output = None,
+    save: Save = None,
+) -> None:
+    """Fit a model for each group. Prints a summary, unless given --table or -o (tidy by default)."""
+    _check_table(table, keep)
+    _check_files(data, output, save)
+    options: dict[str, Any] = {
+        "by": by,
+        "weights": weights,
+        "subset": subset,
+        "min_obs": min_obs,
+        "threads": threads,
+    }
+    _deliver(
+        fastols.ols(formula, data, vcov=_covariance(vcov), **options), table, output, save, keep
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[str, typer.Argument(help="A file from --save.")],
+    data: Data,
+    interval: Annotated[str | None, _option("confidence or prediction.", metavar="KIND")] = None,
+    level: Annotated[float, _option("The interval's coverage.", metavar="P")] = 0.95,
+    keep: Keep = None,
+    output: Output = None,
+) -> None:
+    """Score new rows with saved models."""
+    _check_files(data, output, model=model)
+    _emit(fastols.load(model).predict_batches(data, interval, level, keep), output)
+
+
+@app.command()
+def compare(
+    data: Data,
+    formulas: Annotated[list[str], typer.Argument(help="Formulas with one response.")],
+    by: By = None,
+    weights: Weights = None,
+    subset: Subset = None,
+    min_obs: MinObs = None,
+    threads: Threads = None,
+    output: Output = None,
+) -> None:
+    """Compare formulas on their common rows: AIC, BIC and nested F tests."""
+    _check_files(data, output)
+    _emit(
+        fastols.compare(
+            formulas, data, by=by, weights=weights, subset=subset, min_obs=min_obs, threads=threads
+        ),
+        output,
+    )
+
+
+@app.command()
+def select(
+    data: Data,
+    formula: Formula,
+    criterion: Annotated[str, _option("bic, aic or adj_r_squared.", metavar="NAME")] = "bic",
+    method: Annotated[
+        str, _option("exhaustive, forward, backward or both.", metavar="NAME")
+    ] = "exhaustive",
+    force: Annotated[
+        list[str] | None, _option("A term that stays. Repeatable.", metavar="TERM")
+    ] = None,
+    max_terms: Annotated[int | None, _option("The most terms in a model.", metavar="N")] = None,
+    top: Annotated[int, _option("How many of the best subsets to keep.", metavar="N")] = 1,
+    hierarchy: Annotated[bool, typer.Option(help="Keep main effects and lower powers.")] = True,
+    by: By = None,
+    weights: Weights = None,
+    subset: Subset = None,
+    min_obs: MinObs = None,
+    threads: Threads = None,
+    table: TableName = "glance",
+    keep: Keep = None,
+    output: Output = None,
+    save: Save = None,
+) -> None:
+    """Find the best subset of a formula's terms for each group."""
+    _check_table(table, keep)
+    _check_files(data, output, save)
+    chosen = fastols.select_terms(
+        formula,
+        data,
+        criterion=criterion,
+        method=method,
+        force=force or (),
+        max_terms=max_terms,
+        top=top,
+        hierarchy=hierarchy,
+        by=by,
+        weights=weights,
+        subset=subset,
+        min_obs=min_obs,
+        threads=threads,
+    )
+    _deliver(chosen, table, output, save, keep)
+
+
+@app.command()
+def rolling(
+    data: Data,
+    formula: Formula,
+    window: Annotated[
+        str, _option("Rows (60), a span (90d, 6mo, 60i), or 'expanding'.", metavar="W")
+    ],
+    order_by: Annotated[str | None, _option("The column that orders the rows.")] = None,
+    include_current: Annotated[
+        bool, typer.Option(help="Whether a window holds its own row.")
+    ] = True,
+    by: By = None,
+    weights: Weights = None,
+    subset: Subset = None,
+    min_obs: MinObs = None,
+    threads: Threads = None,
+    table: Annotated[
+        str, _option(f"One of {', '.join(_ROLLING_TABLES)}.", metavar="NAME")
+    ] = "coef",
+    output: Output = None,
+) -> None:
+    """Fit a model for each row, on a rolling or expanding window."""
+    check_choice("--table", table, _ROLLING_TABLES)
+    _check_files(data, output)
+    length = (
+        None
+        if window.lower() in ("expanding", "none")
+        else int(window)
+        if window.isdecimal()
+        else window
+    )
+    fits = fastols.rolling(
+        formula,
+        data,
+        window=length,
+        order_by=order_by,
+        include_current=include_current,
+        by=by,
+        weights=weights,
+        subset=subset,
+        min_obs=min_obs,
+        threads=threads,
+    )
+    _emit(getattr(fits, table)(), output)
+
+
+@app.command()
+def report(
+    data: Data,
+    formula: Formula,
+    output: Annotated[str, _option("The page to write.", "--output", "-o", metavar="FILE.html")],
+    by: By = None,
+    weights: Weights = None,
+    subset: Subset = None,
+    vcov: Vcov = "classical",
+    min_obs: MinObs = None,
+    threads: Threads = None,
+) -> None:
+    """Write one self-contained HTML page about a fit. Needs the extra [plot]."""
+    _check_files(data, None, output)
+    options: dict[str, Any] = {
+        "by": by,
+        "weights": weights,
+        "subset": subset,
+        "min_obs": min_obs,
+        "threads": threads,
+    }
+    fastols.ols(formula, data, vcov=_covariance(vcov), **options).report(output)
+
+
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile every kernel into the cache, as a container build should."""
+    from fastols.warmup import warm_up
+
+    print(f"The kernels are compiled, in {warm_up()}.")
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    try:
+        app(prog_name="fastols")
+    except (fastols.FastolsError, ModuleNotFoundError, MemoryError) as error:
+        print(f"Error: {error or 'out of memory.'}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,72 @@
+"""``corr`` and ``describe``: a look at the columns before any model."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from fastols.engine import describing
+from fastols.engine.groups import Keys
+from fastols.engine.progress import Progress
+from fastols.engine.reading import Reading
+from fastols.errors import DataError
+from fastols.formula.names import Names
+from fastols.frames.arrays import from_numpy
+from fastols.frames.results import Column, Labels, Table, assemble, export, restore_keys
+from fastols.frames.scans import Wanted
+from fastols.frames.sources import open_source
+from fastols.kernels.threads import default_threads
+from fastols.options import By, check_keys, require_numeric_column
+from fastols.results.catalogue import listed
+
+
+def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
+    """Pearson's r and its p-value for each pair of columns, on the pair's complete rows."""
+    reading, names = _open(data, columns, by, at_least=2)
+    with np.errstate(all="ignore"):
+        keys, found = describing.correlations(reading, names)
+    x, y = np.tile(np.array(list(combinations(range(len(names)), 2))).T, keys.size)
+    return _table(
+        reading, keys, {"x": Labels(x, names), "y": Labels(y, names), **found}, found["r"].shape[1]
+    )
+
+
+def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
+    """The count, mean, standard deviation and quartiles of each column."""
+    reading, names = _open(data, columns, by, at_least=1)
+    keys, found = describing.summaries(reading, names)
+    return _table(
+        reading,
+        keys,
+        {"column": Labels(np.tile(np.arange(len(names)), keys.size), names), **found},
+        len(names),
+    )
+
+
+def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Reading, list[str]]:
+    source = open_source(
+        data, [name for name in (*listed(columns), *listed(by)) if isinstance(name, str)]
+    )
+    names = Names(source.names)
+    keys = names.find_all(by)
+    chosen = source.numeric_columns(keys) if columns is None else names.find_all(columns)
+    if len(chosen) < at_least:
+        raise DataError(
+            f"This needs at least {at_least} numeric columns, and has {len(chosen)}. Name them, or cast some."
+        )
+    wanted = Wanted(list(dict.fromkeys([*keys, *map(names.find, chosen)])), set(keys) - set(chosen))
+    reading = Reading(source, wanted, keys, None, default_threads(), Progress(None))
+    check_keys(reading.scan.schema, keys)
+    for name in chosen:
+        require_numeric_column(reading, name)
+    return reading, chosen
+
+
+def _table(reading: Reading, keys: Keys, columns: Mapping[str, Column], each: int) -> Table:
+    groups = from_numpy(np.arange(keys.size).repeat(each))
+    restored = restore_keys(
+        map(reading.scan.schema.field, reading.by), keys.columns, reading.scan.categories
+    )
+    table = assemble([(field, array.take(groups)) for field, array in restored], columns)
+    return export(table, reading.source.container)

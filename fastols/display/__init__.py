@@ -1,0 +1,1 @@
+"""Text, pictures and pages, drawn from the result tables that they are handed."""

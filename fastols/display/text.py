@@ -1,0 +1,240 @@
+"""A Fit as text: its overview in a terminal or a notebook, and its summary."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+PREVIEW_ROWS = 6
+_PREVIEW_COLUMNS = 9
+_PRINTED_ROWS = 40
+_STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
+_QUARTILES = [0, 0.25, 0.5, 0.75, 1]
+_AFTER_SEARCH = (
+    "The terms were chosen by a search, which these p-values ignore: they are too small."
+)
+
+
+class Heading(NamedTuple):
+    """What was fitted."""
+
+    formulas: Sequence[str]
+    by: Sequence[str]
+    statuses: Mapping[str, int]
+    weights: str | None = None
+    vcov: str = "classical"
+    selected: bool = False
+    window: str | None = None
+
+    @property
+    def n_models(self) -> int:
+        return sum(self.statuses.values())
+
+    def lines(self) -> list[str]:
+        lines = [show(formula, 200) for formula in self.formulas[:PREVIEW_ROWS]]
+        lines += ["…"] * (len(self.formulas) > PREVIEW_ROWS)
+        about = f"{self.n_models:,} model{'s' * (self.n_models != 1)}"
+        about += f" by {', '.join(map(show, self.by))}" if self.by else ""
+        options = {"window": self.window, "weights": self.weights, "errors": self.vcov}
+        about += "".join(
+            f", {name} {show(value)}"
+            for name, value in options.items()
+            if value not in (None, "classical")
+        )
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
+        return [
+            *lines,
+            about + ", terms selected" * self.selected + (f": {counts}" if counts else ""),
+        ]
+
+
+class Printed(str):
+    """Text that a notebook or a prompt shows as it would be printed."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def show(value: Any, width: int = 40, digits: int = 5) -> str:
+    """A cell's text. Control characters are spelt out, so that they cannot drive a terminal."""
+    if value is None:
+        return "null"
+    if isinstance(value, float):
+        return f"{value:.{digits}g}"
+    text = "".join(one if one.isprintable() else repr(one)[1:-1] for one in str(value)[: width + 1])
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def show_p(p: float | None) -> str:
+    return "< 2e-16" if p is not None and p < 2e-16 else show(p, digits=3)
+
+
+def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(widths[k]) if k in left else cell.rjust(widths[k])
+            for k, cell in enumerate(row)
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def _preview_cells(table: pa.Table) -> list[list[str]]:
+    columns = [
+        [show(name), *map(show, column.to_pylist())]
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    if len(columns) > _PREVIEW_COLUMNS:
+        columns[_PREVIEW_COLUMNS - 2 : -1] = [["…"] * (table.num_rows + 1)]
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def _remainder(heading: Heading, preview: pa.Table) -> list[str]:
+    more = heading.n_models - preview.num_rows
+    return [f"… and {more:,} {'more' if heading.window is None else 'earlier'}"] if more > 0 else []
+
+
+def overview(heading: Heading, preview: pa.Table) -> str:
+    cells = _preview_cells(preview)
+    texts = [
+        k
+        for k, kind in enumerate(preview.schema.types[: len(cells[0]) - 1])
+        if not pa.types.is_floating(kind)
+    ]
+    table = _aligned(cells, [*texts, len(cells[0]) - 1])
+    return "\n".join([*heading.lines(), "", *table, *_remainder(heading, preview)])
+
+
+def tabulate(reader: pa.RecordBatchReader) -> str:
+    """The top of a table, with all its columns."""
+    rows, n_rows = [list(map(show, reader.schema.names))], 0
+    for batch in reader:
+        top = batch.slice(0, max(0, _PRINTED_ROWS - n_rows))
+        rows += (
+            [show(cell, 80) for cell in row] for row in zip(*top.to_pydict().values(), strict=True)
+        )
+        n_rows += batch.num_rows
+    numeric = pa.types.is_floating, pa.types.is_integer
+    left = [
+        k for k, kind in enumerate(reader.schema.types) if not any(test(kind) for test in numeric)
+    ]
+    more = [f"… and {n_rows - _PRINTED_ROWS:,} more rows. Write them all with -o FILE or -o -."]
+    return "\n".join([*_aligned(rows, left), *more * (n_rows > _PRINTED_ROWS)])
+
+
+def overview_html(heading: Heading, preview: pa.Table) -> str:
+    def tagged(tag: str, texts: Sequence[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+    names, *rows = _preview_cells(preview)
+    body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
+    table = f"<table><thead><tr>{tagged('th', names)}</tr></thead><tbody>{body}</tbody></table>"
+    content = tagged("div", heading.lines()) + table + tagged("div", _remainder(heading, preview))
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'  # A $ in a name is not TeX.
+    )
+
+
+def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any) -> Printed:
+    """Laid out as R's ``summary.lm``. ``residuals`` is ``None`` if the rows are out of reach."""
+    (fit,) = glance.to_pylist()
+    lines = heading.lines()
+    keys = glance.column_names[: glance.column_names.index("status")]
+    lines += [f"{show(name)}: {show(fit[name], 200)}" for name in keys]
+    if fit["df_resid"] is None:
+        return Printed(
+            "\n".join(
+                [
+                    *lines,
+                    "",
+                    f"No estimates: {fit['nobs']:,} usable rows, {fit['n_dropped']:,} dropped.",
+                ]
+            )
+        )
+    lines += ["", "Weighted residuals:" if heading.weights else "Residuals:"]
+    if residuals is None:
+        lines.append("These need the rows, which this Fit cannot read again.")
+    else:
+        quartiles = [show(float(value)) for value in np.quantile(residuals, _QUARTILES)]
+        lines += _aligned([["Min", "1Q", "Median", "3Q", "Max"], quartiles], left=())
+    lines += [
+        "",
+        "Coefficients:",
+        *_coefficient_lines(tidy),
+        "",
+        *_fit_lines(fit, heading.vcov != "classical"),
+    ]
+    return Printed("\n".join([*lines, *[_AFTER_SEARCH] * heading.selected]))
+
+
+def _coefficient_lines(tidy: pa.Table) -> list[str]:
+    rows = [["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]]
+    for row in tidy.to_pylist():
+        p = row["p_value"]
+        stars = next((stars for limit, stars in _STARS.items() if p is not None and p < limit), "")
+        numbers = (
+            show(row["estimate"], digits=6),
+            show(row["std_error"]),
+            show(row["t_value"], digits=4),
+        )
+        rows.append([show(row["term"], 60), *numbers, show_p(p), stars])
+    legend = " ".join(f"'{stars}' {limit}" for limit, stars in _STARS.items())
+    return [*_aligned(rows, left=(0, 5)), "---", f"Signif. codes:  0 {legend} ' ' 1"]
+
+
+def _fit_lines(fit: Mapping[str, Any], robust: bool) -> list[str]:
+    four = {name: show(value, digits=4) for name, value in fit.items()}
+    lines = [f"Residual standard error: {four['sigma']} on {fit['df_resid']} degrees of freedom"]
+    if fit["n_dropped"]:
+        lines.append(f"  ({fit['n_dropped']:,} rows dropped for a null or a weight of zero)")
+    lines.append(
+        f"Multiple R-squared: {four['r_squared']},  Adjusted R-squared: {four['adj_r_squared']}"
+    )
+    if fit["f_value"] is not None:
+        df = (
+            f"{fit['df_model']} DF (Wald)"
+            if robust
+            else f"{fit['df_model']} and {fit['df_resid']} DF"
+        )
+        lines.append(
+            f"F-statistic: {four['f_value']} on {df},  p-value: {show_p(fit['f_p_value'])}"
+        )
+    return lines
+
+
+def spreads(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
+    """A heading, then the quartiles across models of each coefficient, R² and σ."""
+    rows = [["", "Models", "Min", "1Q", "Median", "3Q", "Max", "p < 0.05"]]
+
+    def spread(name: str, values: pa.ChunkedArray, significant: str = "") -> list[str]:
+        quartiles = pc.quantile(values, _QUARTILES).to_pylist()
+        return [
+            show(name, 60),
+            f"{len(values) - values.null_count:,}",
+            *(show(q, digits=4) for q in quartiles),
+            significant,
+        ]
+
+    terms = tidy.column("term").combine_chunks()
+    ordered = tidy.select(["estimate", "p_value"]).take(pc.sort_indices(terms.indices))
+    counts = np.bincount(np.asarray(terms.indices), minlength=len(terms.dictionary))
+    for name, stop, count in zip(
+        terms.dictionary.to_pylist(), counts.cumsum(), counts, strict=True
+    ):
+        own = ordered.slice(stop - count, count)
+        share = pc.mean(pc.less(own.column("p_value"), 0.05)).as_py()
+        rows.append(spread(name, own.column("estimate"), "" if share is None else f"{share:.0%}"))
+    return [
+        *rows,
+        spread("(R-squared)", glance.column("r_squared")),
+        spread("(sigma)", glance.column("sigma")),
+    ]
+
+
+def summarise_many(heading: Heading, tidy: pa.Table, glance: pa.Table) -> Printed:
+    lines = [*heading.lines(), "", "Across the models:", *_aligned(spreads(tidy, glance))]
+    return Printed("\n".join([*lines, *[_AFTER_SEARCH] * heading.selected]))

@@ -1,0 +1,1 @@
+"""What a Fit holds, and the tables that are made of it."""

@@ -1,0 +1,247 @@
+"""All the models of one call, with their keys: how to label, narrow and tabulate them."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.engine.groups import Keys
+from fastols.engine.inputs import as_type
+from fastols.engine.progress import Progress
+from fastols.engine.reading import Reading
+from fastols.errors import DataError, FitWarning, shorten, suggest
+from fastols.formula.names import Names
+from fastols.formula.syntax import Node
+from fastols.frames.arrays import canonical, flags_of, from_numpy, plain_type
+from fastols.frames.results import Column, Labels, assemble, interleave, restore_keys, to_arrow
+from fastols.frames.scans import Source, Wanted
+from fastols.inference.fitted import Fitted
+from fastols.inference.status import OK, STATUSES
+from fastols.kernels.compiler import Flags, Ints
+
+_WAYS_OUT = {
+    "invalid_values": "leave out infinities, undefined transforms and negative weights with subset=",
+    "too_few_rows": "use fewer terms, or leave out small groups with subset=",
+    "baseline_absent": "choose a level that all groups have with factor(…, ref=)",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that the models were fitted with, and what the data looked like."""
+
+    columns: tuple[str, ...]  # All the table's names, which give '.' and patterns their meaning.
+    roles: tuple[str, ...]
+    schema: pa.Schema  # Of the columns that were read.
+    wanted: Wanted
+    by: Sequence[str]
+    weights: str | None
+    subset: Node | None
+    min_obs: int
+    vcov: str  # In words.
+    container: str
+    threads: int
+    progress: bool | None
+    listed: bool = False  # Whether formulas were given as a list, and so are a key.
+    placed: bool = False  # Whether a search kept runners-up, and so ``place`` is a key.
+
+
+class Entries(NamedTuple):
+    """The rows that one formula's models have in a table: ``each`` for a model, less any not ``present``."""
+
+    columns: Mapping[str, Column]
+    each: int = 1
+    present: Flags | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    call: Call
+    keys: Keys  # Of the groups, sorted.
+    categories: Mapping[str, pa.Array]
+    parts: Sequence[Fitted]  # One for each formula.
+    source: Source | None  # ``None`` once the rows are out of reach.
+    narrowed: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "source": None}
+
+    def __len__(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @cached_property
+    def key_columns(self) -> list[tuple[pa.Field, pa.Array]]:
+        return restore_keys(
+            map(self.call.schema.field, self.call.by), self.keys.columns, self.categories
+        )
+
+    def labels(self, part: Fitted) -> dict[str, Any]:
+        """The keys that tell a group's models apart, for each of a formula's models."""
+        design, found = part.model.design, dict[str, Any]()
+        if self.call.listed:
+            found["formula"] = Labels(np.zeros(part.size, np.int32), [part.model.formula.text])
+        for side in ("response", "predictor"):
+            if side in design.each:
+                found[side] = Labels(
+                    design.choices(side, part.lane), part.model.formula.each_labels[side]
+                )
+            elif any(side in other.model.design.each for other in self.parts):
+                own = [part.model.formula.response.label] if side == "response" else []
+                found[side] = Labels(np.full(part.size, len(own) - 1), own)
+        if self.call.placed:
+            found["place"] = part.lane + 1
+        return found
+
+    def table(self, entries_of: Callable[[Fitted], Entries]) -> pa.Table:
+        """A table of all the models, sorted by their keys."""
+        with np.errstate(all="ignore"):
+            entries = list(map(entries_of, self.parts))
+        names = [name for some in entries for name in some.columns]
+        tables, groups = zip(
+            *(self._part_table(*pair, names) for pair in zip(self.parts, entries, strict=True)),
+            strict=True,
+        )
+        return tables[0] if len(tables) == 1 else interleave(tables, groups)
+
+    def _part_table(
+        self, part: Fitted, entries: Entries, reserved: Sequence[str]
+    ) -> tuple[pa.Table, Ints]:
+        def repeated(by_model: np.ndarray) -> np.ndarray:
+            return by_model if entries.each == 1 else by_model.repeat(entries.each)
+
+        columns: dict[str, Column] = {}
+        for name, label in self.labels(part).items():
+            while name in entries.columns:
+                name += "_"
+            columns[name] = (
+                Labels(repeated(label.codes), label.names)
+                if isinstance(label, Labels)
+                else repeated(label)
+            )
+        groups = repeated(part.group)
+        rows = from_numpy(groups) if self.call.by else None
+        keys = [(field, array.take(rows)) for field, array in self.key_columns]
+        table = assemble(keys, {**columns, **entries.columns}, reserved)
+        if entries.present is None:
+            return table, groups
+        present = entries.present.ravel()
+        return table.filter(from_numpy(present)), groups[present]
+
+    def narrow(self, conditions: Mapping[str, Any]) -> "Catalogue":
+        """The models whose keys or status are among the given values."""
+        parts = []
+        for part in self.parts:
+            own = {"status": Labels(part.status, STATUSES), **self.labels(part)}
+            chosen = np.ones(part.size, np.bool_)
+            names = Names([*self.call.by, *(name for name in own if name not in self.call.by)])
+            for given, values in conditions.items():
+                if given not in names:
+                    raise DataError(
+                        f"{shorten(given)} is not a key of this fit. {suggest(str(given), names.columns)}"
+                    )
+                name = names.find(given)
+                if name in self.call.by:
+                    chosen &= is_among(self.keys.columns[self.call.by.index(name)], values, name)[
+                        part.group
+                    ]
+                else:
+                    self._check_labels(name, values)
+                    chosen &= is_among(canonical(to_arrow(own[name])), values, name)
+            parts.append(part.take(np.flatnonzero(chosen)))
+        return replace(
+            self, parts=[part for part in parts if part.size] or parts[:1], narrowed=True
+        )
+
+    def _check_labels(self, name: str, values: Any) -> None:
+        if name != "place":
+            known = (
+                STATUSES
+                if name == "status"
+                else [text for part in self.parts for text in self.labels(part)[name].names]
+            )
+            for value in set(listed(values)) - {*known, None}:
+                raise DataError(f"No {name} is {shorten(value)}. {suggest(str(value), known)}")
+
+    def first_models(self, count: int) -> "Catalogue":
+        order = np.argsort(
+            np.concatenate([part.group[:count] for part in self.parts]), kind="stable"
+        )[:count]
+        owners = np.repeat(
+            np.arange(len(self.parts)), [min(count, part.size) for part in self.parts]
+        )
+        counts = np.bincount(owners[order], minlength=len(self.parts))
+        parts = [part.take(np.arange(n)) for part, n in zip(self.parts, counts, strict=True) if n]
+        return replace(self, parts=parts or self.parts[:1], narrowed=True)
+
+    def status_counts(self) -> dict[str, int]:
+        return count_statuses(
+            sum(np.bincount(part.status, minlength=len(STATUSES)) for part in self.parts)
+        )
+
+    def reading(self, keep: Sequence[str] = ()) -> Reading:
+        """The fitted rows as they are now, with any further columns."""
+        call = self.call
+        if self.source is None:
+            raise DataError(
+                "This needs the rows of the fit, which a loaded, pickled or merged Fit does not have. "
+                "Use predict() on the data, or fit it again."
+            )
+        added = [name for name in keep if name not in call.wanted.columns]
+        wanted = replace(
+            call.wanted,
+            columns=[*call.wanted.columns, *added],
+            labels=[*call.wanted.labels, *added],
+        )
+        reading = Reading(
+            self.source, wanted, call.by, call.subset, call.threads, Progress(call.progress)
+        )
+        for field in call.schema:
+            if plain_type(reading.scan.schema.field(field.name).type) != plain_type(field.type):
+                raise DataError(
+                    f"The type of the column {shorten(field.name)} has changed since the fit. Fit again."
+                )
+        return reading
+
+
+def listed(values: Any) -> list[Any]:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.to_pylist()
+    single = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
+    return [values] if single else list(values)
+
+
+def is_among(keys: pa.Array, values: Any, name: str) -> Flags:
+    try:
+        wanted = as_type(
+            tuple(None if value != value else value for value in listed(values)), keys.type
+        )
+        return flags_of(pc.is_in(keys, value_set=wanted))
+    except (pa.ArrowException, OverflowError, TypeError):
+        raise DataError(
+            f"{shorten(values)} cannot be a value of {shorten(name)}, which is {keys.type}."
+        ) from None
+
+
+def count_statuses(counts: Any) -> dict[str, int]:
+    """The statuses that occur, best first."""
+    return {STATUSES[code]: int(counts[code]) for code in range(OK, -1, -1) if counts[code]}
+
+
+def warn_of_statuses(
+    counts: Mapping[str, int], expected: Sequence[str] = ("ok",), stacklevel: int = 3
+) -> None:
+    if troubled := {status: count for status, count in counts.items() if status not in expected}:
+        found = ", ".join(f"{count:,} {status}" for status, count in troubled.items())
+        ways = "".join(
+            f" For {status}, {way}." for status, way in _WAYS_OUT.items() if status in troubled
+        )
+        message = (
+            f"{sum(troubled.values()):,} of {sum(counts.values()):,} models are not ok: {found}. "
+            f"The status column says which.{ways or ' Drop the terms at fault, or those rows with subset=.'}"
+        )
+        warnings.warn(message, FitWarning, stacklevel=stacklevel)

@@ -1,0 +1,271 @@
+"""A Fit as one Parquet file: a row for each model, and JSON in the footer. No code is stored.
+
+docs/format.md describes it. Every release must open every earlier version.
+"""
+
+import base64
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastols.engine.groups import Keys, group_rows
+from fastols.engine.loading import Loader
+from fastols.errors import DataError
+from fastols.formula.design import Model, build_models, find_factors
+from fastols.formula.names import Names
+from fastols.formula.syntax import Node, parse
+from fastols.formula.terms import read_formula
+from fastols.frames.arrays import (
+    buffer_of,
+    canonical,
+    contiguous,
+    from_numpy,
+    kind_of_type,
+    plain_type,
+)
+from fastols.frames.files import naming
+from fastols.frames.scans import Wanted
+from fastols.frames.writers import replacing
+from fastols.inference.fitted import Fitted, Sandwich
+from fastols.inference.status import STATUSES
+from fastols.kernels.compiler import Floats
+from fastols.kernels.solver import Solution
+from fastols.kernels.state import State
+from fastols.kernels.threads import default_threads
+from fastols.results.catalogue import Call, Catalogue
+
+VERSION = 1
+_FOOTER_KEY = b"fastols"
+_PLAIN_OPTIONS = ("weights", "min_obs", "vcov", "container", "listed", "placed")
+_SOLUTION = ("estimate", "unit_error", "summary")
+
+
+def _packed(table: pa.Table) -> str:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return base64.b64encode(sink.getvalue()).decode()
+
+
+def _unpacked(text: str) -> pa.Table:
+    table = pa.ipc.open_stream(base64.b64decode(text)).read_all()
+    table.validate(full=True)
+    return table
+
+
+def _packed_values(values: Any) -> str:
+    return _packed(pa.table({"values": values}))
+
+
+def as_lists(values: Floats) -> pa.Array:
+    """One flat list for each model."""
+    offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
+    return pa.LargeListArray.from_arrays(from_numpy(offsets), from_numpy(values.ravel()))
+
+
+def from_lists(column: pa.ChunkedArray, shape: Sequence[int]) -> Floats:
+    flat = contiguous(column).flatten().cast(pa.float64())
+    return buffer_of(flat, np.float64).reshape(len(column), *shape).copy()
+
+
+def _part_table(catalogue: Catalogue, number: int) -> pa.Table:
+    part = catalogue.parts[number]
+    nothing = np.empty((part.size, 0))
+    arrays = {
+        **part.state._asdict(),
+        **{name: getattr(part.solution, name) for name in _SOLUTION},
+        "noise": part.noise,
+        "learnt": np.hstack([nothing, *(part.learnt[node] for node in part.model.design.learnt)]),
+        "meat": nothing if part.sandwich is None else part.sandwich.meat,
+    }
+    columns = {
+        f"key_{k}": column for k, column in enumerate(catalogue.keys.take(part.group).columns)
+    }
+    columns |= {
+        "formula": np.full(part.size, number),
+        "lane": part.lane,
+        "status": part.status,
+        "df_test": part.df_test,
+    }
+    return pa.table(columns | {name: as_lists(values) for name, values in arrays.items()})
+
+
+def _footer(catalogue: Catalogue) -> dict[str, Any]:
+    call = catalogue.call
+    designs = list(dict.fromkeys(part.model.design for part in catalogue.parts))
+    return {
+        "version": VERSION,
+        **{name: getattr(call, name) for name in _PLAIN_OPTIONS},
+        "columns": call.columns,
+        "roles": call.roles,
+        "by": call.by,
+        "labels": list(call.wanted.labels),
+        "subset": call.subset and call.subset.span.source,
+        "schema": _packed(call.schema.empty_table()),
+        "categories": {
+            name: _packed_values(values) for name, values in catalogue.categories.items()
+        },
+        "narrowed": catalogue.narrowed,
+        "designs": [
+            {
+                "formulas": design.formulas,
+                "singles": [
+                    name for name, kind in _kinds_of(catalogue, design).items() if kind == "single"
+                ],
+                "levels": [_packed_values(pa.array(levels)) for levels in design.levels.values()],
+            }
+            for design in designs
+        ],
+        "formulas": [
+            {
+                "text": part.model.formula.text,
+                "design": designs.index(part.model.design),
+                "selected": part.selected,
+                "robust": part.sandwich is not None,
+            }
+            for part in catalogue.parts
+        ],
+    }
+
+
+def _kinds_of(catalogue: Catalogue, design: object) -> Mapping[str, str]:
+    return next(part.model.kinds for part in catalogue.parts if part.model.design is design)
+
+
+def save(catalogue: Catalogue, path: Any) -> None:
+    table = pa.concat_tables(
+        _part_table(catalogue, number) for number in range(len(catalogue.parts))
+    )
+    table = table.replace_schema_metadata({_FOOTER_KEY: json.dumps(_footer(catalogue))})
+    with replacing(path, catalogue.source.paths if catalogue.source else ()) as scratch:
+        pq.write_table(table, scratch, use_dictionary=False, write_page_checksum=True)
+
+
+def load(path: Any) -> Catalogue:
+    path = os.path.expanduser(path)
+    with naming(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
+        text = (file.schema_arrow.metadata or {}).get(_FOOTER_KEY)
+        if text is None:
+            raise DataError(f"{path} is not a fastols model. Load a file that Fit.save() wrote.")
+        table = file.read()
+    try:
+        footer = json.loads(text)
+        if footer["version"] <= VERSION:
+            return _restore(table, footer)
+    except (ValueError, TypeError, LookupError, AttributeError, pa.ArrowException) as error:
+        raise DataError(f"{path} is a damaged fastols model ({error}). Save it again.") from error
+    raise DataError(
+        f"{path} has format version {footer['version']}, from a newer fastols. Upgrade to load it."
+    )
+
+
+def _restore(table: pa.Table, footer: Mapping[str, Any]) -> Catalogue:
+    schema, columns = _unpacked(footer["schema"]).schema, tuple(footer["columns"])
+    call = Call(
+        columns=columns,
+        roles=tuple(footer["roles"]),
+        schema=schema,
+        wanted=Wanted(schema.names, footer["by"], footer["labels"]),
+        by=footer["by"],
+        subset=footer["subset"] and Names(columns).bind(parse(footer["subset"])),
+        threads=default_threads(),
+        progress=None,
+        **{name: footer[name] for name in _PLAIN_OPTIONS},
+    )
+    if call.container not in ("arrow", "pandas", "polars"):
+        raise ValueError(f"unknown table type {call.container!r}")
+    categories = {
+        name: contiguous(_unpacked(text).column(0)) for name, text in footer["categories"].items()
+    }
+    keys, groups = _restore_keys(table, call, categories)
+    designs = [_restore_models(call, stored) for stored in footer["designs"]]
+    parts = []
+    for number, stored in enumerate(footer["formulas"]):
+        rows = np.flatnonzero(table.column("formula").to_numpy() == number)
+        model = designs[stored["design"]][stored["text"]]
+        parts.append(_restore_part(table.take(rows), model, stored, groups[rows], call.threads))
+    return Catalogue(call, keys, categories, [parts[0], *parts[1:]], None, bool(footer["narrowed"]))
+
+
+def _restore_keys(
+    table: pa.Table, call: Call, categories: Mapping[str, pa.Array]
+) -> tuple[Keys, np.ndarray]:
+    columns = [
+        canonical(contiguous(table.column(f"key_{k}"))).cast(
+            plain_type(call.schema.field(name).type)
+        )
+        for k, name in enumerate(call.by)
+    ]
+    runs = group_rows(columns, table.num_rows)
+    order = runs.keys.sort_order(list(map(categories.get, call.by)))
+    if order is None:
+        return runs.keys, runs.of_rows()
+    return runs.keys.take(order), np.argsort(order)[runs.of_rows()]
+
+
+def _restore_models(call: Call, stored: Mapping[str, Any]) -> dict[str, Model]:
+    kinds = {field.name: kind_of_type(field.type) for field in call.schema}
+    kinds |= dict.fromkeys(stored["singles"], "single")
+    formulas = [read_formula(text, call.columns, call.roles) for text in stored["formulas"]]
+    factors = dict.fromkeys(one for formula in formulas for one in find_factors(formula, kinds))
+    levels = {
+        factor: tuple(_unpacked(text).column(0).to_pylist())
+        for factor, text in zip(factors, stored["levels"], strict=True)
+    }
+    return {
+        model.formula.text: model for model in build_models(formulas, kinds, levels, call.weights)
+    }
+
+
+def _n_parameters(node: Node) -> int:
+    return 4 + 2 * int(node.children[1].value) if node.calls("orthogonal") else 3  # type: ignore[arg-type]
+
+
+def _restore_part(
+    table: pa.Table, model: Model, stored: Mapping[str, Any], groups: np.ndarray, threads: int
+) -> Fitted:
+    """Shapes come from the formula, never from the file, since kernels do not check bounds."""
+    p, size = len(model.coefficients), table.num_rows
+    shapes = (
+        Loader(model.design).new_state(0)._asdict() | Solution.empty(0, p, detailed=False)._asdict()
+    )
+    arrays = {
+        name: from_lists(table.column(name), shapes[name].shape[1:])
+        for name in (*State._fields, *_SOLUTION)
+    }
+    edges = np.cumsum([0, *map(_n_parameters, model.design.learnt)])
+    learnt = np.split(from_lists(table.column("learnt"), [edges[-1]]), edges[1:], axis=1)
+    status, lane = (
+        table.column("status").to_numpy().astype(np.int32),
+        table.column("lane").to_numpy().astype(np.int64),
+    )
+    n_lanes = max(size, 2**20) if stored["selected"] else model.design.n_variants
+    if ((status < 0) | (status >= len(STATUSES)) | (lane < 0) | (lane >= n_lanes)).any():
+        raise ValueError("a status or a lane is out of range")
+    sandwich = None
+    if stored["robust"]:
+        sandwich = Sandwich(
+            from_lists(table.column("meat"), (p, p)),
+            table.column("df_test").to_numpy().astype(float),
+        )
+    return Fitted(
+        model=model,
+        state=State(*(arrays[name] for name in State._fields)),
+        noise=from_lists(table.column("noise"), [p + 1]),
+        selected=bool(stored["selected"]),
+        solution=Solution.empty(size, p, detailed=False)._replace(
+            **{name: arrays[name] for name in _SOLUTION}
+        ),
+        status=status,
+        threads=threads,
+        group=groups,
+        lane=lane,
+        learnt=dict(zip(model.design.learnt, learnt, strict=False)),
+        sandwich=sandwich,
+    )

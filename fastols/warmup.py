@@ -1,0 +1,35 @@
+"""Fill the kernel cache, by using every kernel once."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from fastols.errors import DataError
+from fastols.kernels.compiler import holding_folder
+from fastols.options import Cluster
+from fastols.regression import ols, select_terms
+from fastols.windows import rolling
+
+
+def warm_up() -> Path:
+    """Returns the folder that holds the compiled kernels."""
+    x, z, y = np.random.default_rng(0).normal(size=(3, 60))
+    data = {
+        "y": y,
+        "x": x,
+        "z": z,
+        "near_x": x + 1e-6 * z,
+        "t": np.arange(60),
+        "g": np.arange(60) % 3,
+    }
+    with warnings.catch_warnings(action="ignore"):
+        fit = ols("y ~ x + near_x + t", data, by="g", vcov=Cluster("t"))
+        for method in (fit.glance, fit.vif, fit.diagnose):
+            method()
+        for search in ("exhaustive", "both"):
+            select_terms("y ~ x + z", data, method=search)
+        rolling("y ~ x", data, window="9i", order_by="t", min_obs=5)
+    if (folder := holding_folder()) is None:
+        raise DataError("No cache folder can be written. Set NUMBA_CACHE_DIR to one that can.")
+    return folder

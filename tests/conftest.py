@@ -1,0 +1,25 @@
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import DATA
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("quick"), max_examples=1500)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def penguins():
+    return pq.read_table(DATA / "penguins.parquet")
+
+
+@pytest.fixture(scope="session")
+def gapminder():
+    return pq.read_table(DATA / "gapminder.parquet")
