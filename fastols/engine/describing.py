@@ -79,8 +79,7 @@ def summaries(reading: Reading, names: Sequence[str]) -> tuple[Keys, dict[str, F
     block = Block.of(reading.scan.whole(reading.ordered), reading.by)
 
     def work(name: str) -> Floats:
-        with np.errstate(all="ignore"):
-            return _summarise(Inputs(block)[Node("name", name)], block.runs.starts)
+        return _summarise(Inputs(block)[Node("name", name)], block.runs.starts)
 
     found = np.stack(list(ordered_map(work, names, reading.threads)), axis=2)
     keys = block.runs.keys

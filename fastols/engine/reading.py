@@ -86,9 +86,8 @@ class Reading:
 
         def run(task: tuple[pa.Table, int, Job]) -> tuple[int, Result]:
             table, first_row, job = task
-            with np.errstate(all="ignore"):
-                block = Block.of(table, self.by, self.rows_in_subset(table), first_row)
-                return table.num_rows, work(block, job)
+            block = Block.of(table, self.by, self.rows_in_subset(table), first_row)
+            return table.num_rows, work(block, job)
 
         with self.progress.task(title, self.scan.n_rows) as advance:
             for n_rows, result in ordered_map(run, tasks(), self.threads):

@@ -129,8 +129,7 @@ def _find_leaders(
     )
 
     def work(some: slice) -> int:
-        with np.errstate(all="ignore"):
-            problems = _problems(model, rules, state.take(some), noise[some])
+        problems = _problems(model, rules, state.take(some), noise[some])
         own = search.Leaders(leaders.chosen[some], leaders.keys[some])
         if options.method in STEPS:
             search.search_in_steps(

@@ -120,8 +120,7 @@ class Sliding:
             chunks = (places[wanted[places]] for places in chunks if wanted[places].any())
 
         def run(places: Ints) -> tuple[int, Result]:
-            with np.errstate(all="ignore"):
-                return len(places), work(self.fit(places), places)
+            return len(places), work(self.fit(places), places)
 
         with progress.task("Sliding", self.size) as advance:
             for done, result in ordered_map(run, chunks, self.threads):

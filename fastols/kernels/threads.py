@@ -12,6 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -27,7 +29,7 @@ def ordered_map(
     work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
 ) -> Iterator[Result]:
     """Like ``map``, with only a few tasks drawn ahead of the results that were taken."""
-    tasks = iter(tasks)
+    tasks, work = iter(tasks), np.errstate(all="ignore")(work)  # NaN stands for null here.
     first = list(islice(tasks, 2))
     if threads == 1 or len(first) < 2:
         yield from map(work, chain(first, tasks))

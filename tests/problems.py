@@ -1,0 +1,69 @@
+"""Small ragged tables for Hypothesis, and a naive twin of ``ols`` built on statsmodels."""
+
+import numpy as np
+import pandas as pd
+import patsy
+import pyarrow as pa
+import statsmodels.api as sm
+from hypothesis import strategies as st
+
+FORMULAS = [
+    "y ~ x",
+    "y ~ x + z + u",
+    "y ~ x + f",
+    "y ~ x * f",
+    "y ~ 0 + f + z",
+    "y ~ 0 + x + u",
+    "y ~ x * z",
+    "y ~ 1",
+]
+
+
+@st.composite
+def tables(draw, most_rows=40):
+    """Groups with nulls, zero weights, absent levels, constant, aliased and exactly fitted columns."""
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    groups = []
+    for key, n in enumerate(draw(st.lists(st.integers(1, most_rows), min_size=1, max_size=4))):
+        x, z, u, noise = rng.normal(size=(4, n))
+        quirk = draw(st.sampled_from(["", "", "constant", "alias", "exact", "offset"]))
+        x = np.full(n, 0.1) if quirk == "constant" else x + 100 * (quirk == "offset")
+        u = 2 * x - z + 1 if quirk == "alias" else u
+        f = rng.choice(list(draw(st.sampled_from(["abc", "abc", "ab", "bc", "c"]))), n)
+        y = 1 + 2 * x + (0 if quirk == "exact" else z * rng.integers(2) + (f == "b") + noise)
+        weights = rng.choice([0, 0.5, 1, 3], n, p=[0.05, 0.3, 0.35, 0.3])
+        groups.append(
+            pd.DataFrame({"g": key, "x": x, "z": z, "u": u, "f": f, "y": y, "w": weights})
+        )
+    frame = pd.concat(groups, ignore_index=True)
+    rate = draw(st.sampled_from([0, 0.1]))
+    for name in "xzfyw":
+        frame.loc[rng.random(len(frame)) < rate, name] = None
+    if draw(st.booleans()):
+        frame = frame.sample(frac=1, random_state=rng)
+    return pa.Table.from_pandas(frame, preserve_index=False)
+
+
+def usable_rows(frame, formula, weights):
+    rows = frame.dropna(
+        subset=[name for name in "xzufy" if name in formula] + ["w"] * bool(weights)
+    )
+    return rows[rows.w > 0] if weights else rows
+
+
+def naive_fit(rows, formula, weights):
+    """What R does with one group's usable rows; ``None`` if there are too few."""
+    if rows.empty:
+        return None
+    y, X = patsy.dmatrices(formula, rows.astype({"f": object}), return_type="dataframe")
+    if len(X) < X.shape[1]:
+        return None
+    order = sorted(X.columns, key=lambda name: (name.count(":"), formula.find(name[0], 2)))
+    kept = []
+    for name in order:
+        if np.linalg.matrix_rank(X[[*kept, name]], tol=1e-9) > len(kept):
+            kept.append(name)
+    model = sm.WLS(y.y, X[kept], rows.w if weights else 1.0, hasconst="Intercept" in X)
+    result = model.fit(method="qr")
+    result.n_listed = X.shape[1]
+    return result
