@@ -277,7 +277,7 @@ def test_vertex(square):
     _, b, c, _ = twin.params
     at, gradient = -b / (2 * c), np.array([0, -1 / (2 * c), b / (2 * c**2), 0])
     found = fastols.ols(f"y ~ {square} + x", frame).vertex("z").iloc[0]
-    predicted = twin.predict({"z": at, "x": frame.x.mean()})[0]
+    predicted = twin.predict(pd.DataFrame({"z": [at], "x": frame.x.mean()}))[0]
     assert_close(found[:3], [at, np.sqrt(gradient @ twin.cov_params() @ gradient), predicted])
     assert (found.kind, found.in_range) == ("min", True)
 

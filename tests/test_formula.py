@@ -128,7 +128,8 @@ def test_long_sums_are_not_deep():
     assert len(names("y ~ I(" + " + ".join(["a"] * 3000) + ")")) == 2
 
 
-PIECES = "y a b g on k . ~ + - * / : ^ ( ) ( ) , 0 1 2 1e999 99999999999999999999 'p' ` [ ] = == > & | ! %in% %% TRUE"
+PIECES = "y a b g on k . 0 1 2 1e999 99999999999999999999 'p' TRUE "
+PIECES += "~ + - * / : ^ ( ) ( ) , ` [ ] = == > & | ! %in% %%"
 CALLS = "I( log( poly( factor( each( center( scale( is.na( c( Q( ref= levels= raw="
 tokens = st.lists(st.sampled_from((PIECES + " " + CALLS).split()), max_size=12).map(" ".join)
 expressions = st.recursive(

@@ -55,7 +55,10 @@ def kind_of(node: Node, kinds: Kinds) -> Kind:
 
 
 def _require(wanted: Kind, node: Node, kinds: Kinds) -> None:
-    kind = kind_of(node, kinds)
+    _check(wanted, kind_of(node, kinds), node)
+
+
+def _check(wanted: Kind, kind: Kind, node: Node) -> None:
     if wanted == "logical" and kind != "logical":
         raise node.span.error(f"{shorten(node.label)} is not a condition. Compare it, as in x > 0.")
     if kind in ("text", "other"):
@@ -79,11 +82,11 @@ def _kind_of_call(node: Node, kinds: Kinds) -> Kind:
         raise node.span.error(f"Unknown function {shorten(function)}. {hint}")
     if len(node.children) != 1:
         raise node.span.error(f"{function}() takes one argument.")
-    if function in ("I", "is.na"):
-        inner = kind_of(node.children[0], kinds)
-        return "logical" if function == "is.na" else "number" if inner in NUMERIC else inner
-    require_number(node.children[0], kinds)
-    return "number"
+    inner = kind_of(node.children[0], kinds)
+    if function == "is.na" and (inner != "text" or node.children[0].kind == "name"):
+        return "logical"
+    _check("number", inner, node.children[0])
+    return "logical" if (function, inner) == ("I", "logical") else "number"
 
 
 def _kind_of_chain(node: Node, kinds: Kinds) -> Kind:
