@@ -1,6 +1,6 @@
 """Thousands to millions of linear regressions at once, over Arrow and Parquet columns."""
 
-from fastols.descriptive import corr, describe
+from fastols.descriptive import corr, describe, pairs
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
 from fastols.fit import Fit, combine, load
 from fastols.options import Cluster, NeweyWest, make_formula
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "make_formula",
     "ols",
+    "pairs",
     "rolling",
     "select_terms",
 ]

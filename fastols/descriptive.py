@@ -1,8 +1,8 @@
-"""``corr`` and ``describe``: a look at the columns before any model."""
+"""``corr``, ``describe`` and ``pairs``: a look at the columns before any model."""
 
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from fastols.frames.sources import open_source
 from fastols.kernels.threads import default_threads
 from fastols.options import By, check_keys, require_numeric_column
 from fastols.results.catalogue import listed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
@@ -42,6 +45,17 @@ def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
         {"column": Labels(np.tile(np.arange(len(names)), keys.size), names), **found},
         len(names),
     )
+
+
+def pairs(data: Any, columns: By = None, color: str | None = None) -> "Figure":
+    """A scatter-plot matrix, with correlations and box plots. Needs the extra ``[plot]``.
+
+    ``columns`` defaults to every numeric one. ``color`` names a column whose levels colour the rows.
+    """
+    from fastols.pictures.matrix import plot_pairs
+
+    with np.errstate(all="ignore"):
+        return plot_pairs(data, columns, color)
 
 
 def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Reading, list[str]]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,9 @@ from fastols.options import check_count, check_level
 from fastols.results import merging, model_tables, row_tables
 from fastols.results.catalogue import Catalogue, Entries, listed, warn_of_statuses
 from fastols.results.prediction import Predictor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Names = str | Sequence[str] | None
 
@@ -182,6 +185,22 @@ class Fit:
             tables.glance(),
             row_tables.weighted_residuals(self._catalogue),
         )
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """A Matplotlib figure. Needs the extra ``[plot]``.
+
+        For one model, ``kind`` is ``"diagnostics"`` (the default), ``"fit"``, ``"vif"`` or ``"coef"``.
+        For many it is ``"coef"``: the estimates across them.
+        """
+        from fastols.pictures.plots import plot
+
+        return plot(self._catalogue, kind)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page, atomically. Needs the extra ``[plot]``."""
+        from fastols.pictures.report import write_report
+
+        write_report(self._catalogue, self._heading(), path)
 
     def _heading(self) -> text.Heading:
         call, parts = self._catalogue.call, self._catalogue.parts

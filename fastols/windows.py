@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -36,6 +36,9 @@ from fastols.kernels.compiler import Flags, Ints
 from fastols.options import By, Prepared, check_level, prepare
 from fastols.results import model_tables
 from fastols.results.catalogue import Entries, count_statuses, is_among, listed, warn_of_statuses
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def rolling(
@@ -239,6 +242,16 @@ class RollingFit:
         return self._by_row(
             self._columns(lambda part, places: Entries(self._sliding.own_rows(part, places)))
         )
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """A Matplotlib figure of each coefficient along time. Needs the extra ``[plot]``."""
+        from fastols.pictures.paths import plot_paths
+        from fastols.pictures.subject import LEVEL
+
+        check_choice("kind", kind, (None, "coef"))
+        tidy = self._columns(lambda part, _: model_tables.tidy(part, LEVEL, None))
+        keys = {field.name: array for field, array in self._keys}
+        return plot_paths(self._heading(), keys, next(iter(self._order_by), None), tidy)
 
     def with_rows(self, more: Any) -> "RollingFit":
         """Always raises: windows cannot be merged."""

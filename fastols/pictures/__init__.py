@@ -1,0 +1,11 @@
+"""Gather the numbers of each picture and of the report, and hand them to ``display``."""
+
+try:
+    import jinja2  # noqa: F401
+    import matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"Plots and reports need the extra [plot], and {error.name} is not installed. "
+        'In a clone of fastols, run: pip install ".[plot]"',
+        name=error.name,
+    ) from None

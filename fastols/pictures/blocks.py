@@ -1,0 +1,77 @@
+"""What the report of one model and the report of many share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+from matplotlib.figure import Figure
+
+from fastols.display.canvas import png_of
+from fastols.display.shapes import Cells, Image
+from fastols.display.text import show, show_p
+from fastols.engine import diagnosis
+from fastols.results import model_tables
+from fastols.results.catalogue import Catalogue
+
+NO_ROWS = "Checks of the residuals need the rows, which this Fit cannot read again."
+STATUS_MEANINGS = {
+    "ok": "Everything is estimated.",
+    "rank_deficient": "A column is constant, absent or a combination of earlier ones. "
+    "It is left out, and the other coefficients take up any effect that it has.",
+    "baseline_absent": "The rows lack a factor's baseline, so what is measured from it is unknown.",
+    "perfect_fit": "The residuals are rounding noise, so there are no tests.",
+    "saturated": "There are as many coefficients as rows, so there are no errors or tests.",
+    "too_few_rows": "There are too few usable rows for estimates.",
+    "invalid_values": "A row holds an infinity, an undefined transform or a negative weight.",
+}
+# For each flag of diagnose(): the assumption, its check, and what to do.
+CHECKS = {
+    "reset_p": ("Linearity", "RESET p", "The residuals curve. Try a power or a transform."),
+    "breusch_pagan_p": (
+        "Constant variance",
+        "Breusch-Pagan p",
+        "The spread of the residuals varies, which misleads classical errors but not HC3.",
+    ),
+    "jarque_bera_p": (
+        "Normal residuals",
+        "Jarque-Bera p",
+        "The residuals are not normal, which matters most for prediction intervals.",
+    ),
+    "max_vif": (
+        "Distinct predictors",
+        "Largest VIF",
+        "Some predictors nearly repeat each other, so their separate coefficients are imprecise.",
+    ),
+    "max_cooks_d": (
+        "No dominant row",
+        "Largest Cook's distance",
+        "One row moves the fit a long way. Check it, and fit again without it.",
+    ),
+}
+
+
+def diagnose(catalogue: Catalogue) -> pa.Table:
+    reading = catalogue.reading()
+    return catalogue.table(
+        lambda part: model_tables.diagnose(part, diagnosis.diagnose(reading, catalogue.keys, part))
+    )
+
+
+def image(figure: Figure, description: str) -> Image:
+    return Image(png_of(figure), description)
+
+
+def cell(name: str, value: Any) -> str:
+    """The text of a value from the column ``name``."""
+    if value is None:
+        return "–"
+    if name.endswith(("p_value", "_p")):
+        return show_p(value)
+    return f"{value:,}" if isinstance(value, int) else show(value, 80)
+
+
+def cells(table: pa.Table, headings: Mapping[str, str]) -> Cells:
+    """Some columns of a table, under their headings."""
+    rows = table.select(list(headings)).to_pylist()
+    body = [[cell(name, value) for name, value in row.items()] for row in rows]
+    return Cells([list(headings.values()), *body], (0,) if "term" in headings else ())
