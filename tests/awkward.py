@@ -55,6 +55,7 @@ ORDINARY = {
 # With the kinds of plot that each refuses.
 LIMITED = {
     "mean": (lambda: ols("y ~ 1", DATA), ["vif"]),
+    "text in arithmetic": (lambda: ols("y ~ I(x * (g == 'a'))", DATA), ["fit"]),
     "perfect": (lambda: ols("twice ~ x", DATA), ["diagnostics"]),
     "saturated": (lambda: ols("y ~ x", DATA[:2]), ["diagnostics"]),
     "too few": (lambda: ols("y ~ x", DATA[:1]), ["diagnostics", "fit", "vif", "coef"]),

@@ -82,6 +82,8 @@ EXACT = [
     ("x + x**2", "center(x) + I(center(x)^2)", "center(x)", "Where x is at its mean, the slope"),
     ("x**2 + x**3", "x + I(x^2) + I(x^3)", "I(x^2)", "cannot be read alone"),
     ("x + x**2", "poly(x, 2)", "poly(x, 2)[1]", "cannot be read alone"),
+    ("x + log(x)", "x + log(x)", "Intercept", "Where x is 0 and log(x) is 0,"),
+    ("x + 3*b", "x * g", "g[T.b]", "That point lies outside the data."),
     ("x + log(x)", "x + log(x)", "x", "cannot be read alone"),
     ("3*log(x) / log(2)", "log(x)", "log(x)", "3 higher for each doubling of x."),
     ("x", "x + twice", "twice", "Not estimated"),

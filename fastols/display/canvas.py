@@ -46,11 +46,15 @@ def label(value: Any, width: int = 40) -> str:
 
 def new_figure(title: str, width: float, height: float, note: str = "") -> Figure:
     figure = Picture(figsize=(width, height), layout="constrained")
-    figure.suptitle(label(title, int(10 * width)), fontsize=11, fontweight="bold")
+    figure.suptitle(_wrapped(title, int(9.5 * width), 2), fontsize=11, fontweight="bold")
     if note:
-        lines = textwrap.wrap(note, int(14 * width))
-        figure.supxlabel("\n".join(label(line, 400) for line in lines), fontsize=8, color="#555555")
+        figure.supxlabel(_wrapped(note, int(15 * width), 4), fontsize=8, color="#555555")
     return figure
+
+
+def _wrapped(text: str, width: int, most_lines: int) -> str:
+    lines = textwrap.wrap(show(text, 1000), width, max_lines=most_lines, placeholder=" …")
+    return "\n".join(label(line, width) for line in lines)
 
 
 def grid_shape(count: int) -> tuple[int, int]:

@@ -30,6 +30,9 @@ def draw_matrix(
         else:
             _set_ticks(axes.yaxis, variables[row])
         axes.tick_params(labelsize=7, labelleft=column == 0, length=2)
+    # The first row starts with a histogram, so its scale goes at its other end.
+    grid[0, -1].yaxis.tick_right()
+    grid[0, -1].tick_params(labelright=True)
     for place, variable in enumerate(variables):
         grid[-1, place].set_xlabel(label(variable.name, 22), fontsize=9)
         grid[place, 0].set_ylabel(label(variable.name, 22), fontsize=9)
@@ -54,7 +57,7 @@ def _draw_cell(axes: Axes, cell: Cell) -> None:
             axes.scatter(*points, c=canvas.colours_of(colours), **style | {"s": style["s"] / 2})
         case Correlation(r):
             axes.set_facecolor("white" if np.isnan(r) else colormaps["RdBu"]((r + 1) / 2))
-            text = "undefined" if np.isnan(r) else f"{r:.2f}"
+            text = "undefined" if np.isnan(r) else f"{r:z.2f}"
             colour = "white" if abs(r) > 0.6 else "black"
             axes.text(
                 0.5, 0.5, text, transform=axes.transAxes, ha="center", va="center", color=colour

@@ -51,13 +51,15 @@ def _scatter(axes: Axes, panel: Scatter) -> None:
 
 
 def _name_rows(axes: Axes, panel: Scatter) -> None:
-    axes.margins(0.07)
+    axes.margins(0.08)
     middle = np.mean(axes.get_xlim())
-    for name, x, y in panel.named:
+    # The highest name goes above its point and the lowest below, so that near ones stay apart.
+    from_top = sorted(panel.named, key=lambda named: -named[2])
+    for (name, x, y), lift in zip(from_top, (5, -3, -11), strict=False):
         side, offset = ("right", -4) if x > middle else ("left", 4)
         axes.plot(x, y, "o", color=ACCENT, markersize=3.5)
         axes.annotate(
-            label(name, 20), (x, y), (offset, 2), textcoords="offset points", ha=side, fontsize=8
+            label(name, 20), (x, y), (offset, lift), textcoords="offset points", ha=side, fontsize=8
         )
 
 

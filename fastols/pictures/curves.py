@@ -10,6 +10,7 @@ from fastols.display import one_model
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.shapes import Band, Curves, Legend, Points, Surface
 from fastols.engine.curves import evaluate_at
+from fastols.errors import DataError
 from fastols.formula.design import Input, level_label
 from fastols.formula.syntax import Node
 from fastols.inference.coefficients import errors_of
@@ -73,7 +74,13 @@ def _evaluate(subject: Subject, like: Ints, given: Mapping[Input, Floats]) -> tu
     fitted = subject.fitted
     at = dict(given)
     at.update((factor, subject.rows[factor][like]) for factor in fitted.model.factors)
-    points = evaluate_at(fitted, {name: values[None, :] for name, values in at.items()})
+    try:
+        points = evaluate_at(fitted, {name: values[None, :] for name, values in at.items()})
+    except DataError as error:
+        raise DataError(
+            f"The fit cannot be drawn between its rows. {error} "
+            "Make a condition such as g == 'a' a factor of its own, outside any arithmetic."
+        ) from None
     half_width = errors_of(fitted, points.loadings)[0] * t_quantile(LEVEL, fitted.df_test)
     return np.where(np.isfinite(points.fitted[0]), points.fitted[0], np.nan), half_width
 

@@ -18,6 +18,7 @@ from fastols.kernels.state import HIGH, LOW
 from fastols.pictures.subject import Subject
 
 _LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
+_OUTSIDE = " That point lies outside the data."
 _Piece = tuple[Variable, Part]
 
 
@@ -56,7 +57,8 @@ def _meaning(subject: Subject, one: Coefficient, estimate: float | None) -> str:
         return _sentence(where, _interaction(subject, active, estimate))
     own = {*one.term.variables, *partners}
     fixed = ", with the other predictors held fixed" * any(v not in own for v in subject.variables)
-    return _sentence(where, _effect(subject, *active[0], estimate) + fixed)
+    sentence = _sentence(where, _effect(subject, *active[0], estimate) + fixed)
+    return sentence + _OUTSIDE * _is_outside(subject, partners)
 
 
 def _sentence(conditions: Sequence[str], claim: str) -> str:
@@ -120,6 +122,8 @@ def _zero_of(subject: Subject, variable: Variable) -> str:
     base, _ = _power(subject, variable)
     if variable.form == "poly":
         return f"{variable.label} is averaged over the rows"
+    if base.children and _exponents(subject, variable) is None:
+        return f"{base.label} is 0"  # Beside x, "x is 1" for log(x) would contradict "x is 0".
     if base.calls("center", "scale"):
         return f"{base.children[0].label} is at its mean"
     if base.calls(*_LOG_BASES):
@@ -138,6 +142,11 @@ def _never_zero(subject: Subject, variable: Variable) -> bool:
     return False
 
 
+def _is_outside(subject: Subject, variables: Iterable[Variable]) -> bool:
+    """Whether the rows never come to where some variables are all zero."""
+    return any(_never_zero(subject, one) for one in variables if one not in subject.factors)
+
+
 def _level(subject: Subject, one: Coefficient, estimate: float, within: Sequence[str]) -> str:
     """The intercept, or what stands for it at one level of a factor."""
     rivals = (other.term for other in subject.coefficients if not other.term.required)
@@ -150,12 +159,8 @@ def _level(subject: Subject, one: Coefficient, estimate: float, within: Sequence
     if (typical := _unlogged(response, estimate)) is not None:
         claim += f", so the geometric mean of {response.children[0].label} is {typical:.4g}"
     sentence = _sentence([*within, *_at_zero(subject, others)], claim)
-    outside = [v for v in others if v not in subject.factors and _never_zero(subject, v)]
-    if outside:
-        sentence += (
-            f" That lies outside the data, which do not reach where {_listing(_at_zero(subject, outside))}:"
-            " it anchors the fit, and is not a prediction to rely on."
-        )
+    if _is_outside(subject, others):
+        sentence += " That lies outside the data: it anchors the fit, but is no prediction."
     return sentence
 
 
@@ -257,7 +262,7 @@ def _part_of_curve(
     if exponents and exponent == 1:
         claim = f"{slope} is {estimate:.4g}; it differs elsewhere, as the fit is curved"
         sentence = _sentence([*where, _zero_of(subject, variable)], claim)
-        return sentence + " That point lies outside the data." * _never_zero(subject, variable)
+        return sentence + _OUTSIDE * _never_zero(subject, variable)
     if exponents and exponent == max(exponents) == 2:
         bend, moves = ("upwards", "rises") if estimate >= 0 else ("downwards", "falls")
         claim = (
