@@ -23,6 +23,7 @@ from fastols.frames.arrays import (
     buffer_of,
     canonical,
     flags_of,
+    from_constants,
     from_numpy,
     kind_of_type,
     new_doubles,
@@ -242,9 +243,7 @@ class Inputs:
 
 def as_type(constants: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
     """Literals as values of a column's type. A time with no zone is in the column's."""
-    if pa.types.is_uint64(kind) and all(isinstance(value, int | None) for value in constants):
-        return pa.array(constants, kind)  # Inference stops at 2⁶³.
-    values = pa.array(constants)
+    values = from_constants(constants)
     if getattr(kind, "tz", None) and not getattr(values.type, "tz", None):
         try:
             return pc.assume_timezone(values.cast(pa.timestamp(kind.unit)), kind.tz)

@@ -5,6 +5,7 @@ longer than a small fit.
 """
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -154,6 +155,16 @@ def from_anything(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     return pa.array(values, from_pandas=True)
+
+
+def from_constants(constants: Sequence[Any]) -> pa.Array:
+    """Python's values. Left to infer a type, Arrow drops nanoseconds and refuses 2⁶³ and above."""
+    if any(isinstance(value, int) and value >= 2**63 for value in constants):
+        return pa.array(constants, pa.uint64())
+    values = pa.array(constants)
+    if any(getattr(value, "nanosecond", 0) for value in constants):
+        return pa.array(constants, pa.timestamp("ns", values.type.tz))
+    return values
 
 
 @lru_cache(maxsize=64)
