@@ -192,6 +192,9 @@ def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, 
     if pa.types.is_null(kind):
         return pa.nulls(len(column)), flags_of(column.is_null())
     try:
+        if is_text(column.type) and pa.types.is_integer(kind):  # "007" is not 7.
+            whole = pc.match_substring_regex(column, r"^(0|-?[1-9][0-9]*)$").fill_null(True)
+            return pc.if_else(whole, column, None).cast(kind), flags_of(whole)
         if (
             is_text(column.type)
             or is_text(kind)
