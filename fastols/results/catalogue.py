@@ -67,12 +67,18 @@ class Catalogue:
     parts: Sequence[Fitted]  # One for each formula.
     source: Source | None  # ``None`` once the rows are out of reach.
     narrowed: bool = False
+    merged_paths: Sequence[str] = ()  # The files behind the fits that were merged into this one.
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "source": None}
 
     def __len__(self) -> int:
         return sum(part.size for part in self.parts)
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that the rows came from, which no output may replace."""
+        return [*self.merged_paths, *(self.source.paths if self.source else ())]
 
     @cached_property
     def key_columns(self) -> list[tuple[pa.Field, pa.Array]]:
