@@ -18,12 +18,13 @@ from fastols.engine.reduce import Reduced, merge_reduced
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Design, Levels, Model, build_models
 from fastols.formula.expressions import Kind
-from fastols.frames.arrays import plain_type
+from fastols.frames.arrays import is_text, plain_type
 from fastols.frames.matching import Matched
+from fastols.frames.scans import Source
 from fastols.frames.sources import open_source
 from fastols.inference.fitted import Fitted
 from fastols.kernels.state import State
-from fastols.results.catalogue import Catalogue
+from fastols.results.catalogue import Call, Catalogue
 from fastols.results.prediction import cast_key
 
 
@@ -60,7 +61,7 @@ def add_rows(catalogue: Catalogue, data: Any) -> Catalogue:
         Request(reading, call.weights, (), call.min_obs, levels), list(levels)
     )
     return merge_catalogues(
-        [catalogue, Catalogue(call, keys, reading.scan.categories, parts, None)]
+        [catalogue, Catalogue(call, keys, reading.scan.categories, parts, source)]
     )
 
 
@@ -97,12 +98,26 @@ def merge_catalogues(catalogues: Sequence[Catalogue]) -> Catalogue:
         for one in filled
     ]
     call = replace(first.call, schema=schema)
-    keys, states = merge_reduced(pieces, True, call.threads, list(map(categories.get, call.by)))
-    parts = [
-        Fitted.solve(model, state, call.min_obs, call.threads).numbered(keys.size)
-        for model, state in zip(models, states, strict=True)
-    ]
-    return Catalogue(call, keys, categories, parts, None)
+    merged = merge_reduced(pieces, True, call.threads, list(map(categories.get, call.by)))
+    paths = [path for catalogue in catalogues for path in catalogue.paths]
+    return replace(solved(call, merged, models, categories), merged_paths=paths)
+
+
+def solved(
+    call: Call,
+    reduced: Reduced,
+    models: Sequence[Model],
+    categories: Mapping[str, pa.Array],
+    source: Source | None = None,
+) -> Catalogue:
+    """The catalogue of some factored states, whose keys are sorted."""
+    keys, states = reduced
+    with np.errstate(all="ignore"):
+        parts = [
+            Fitted.solve(model, state, call.min_obs, call.threads).numbered(keys.size)
+            for model, state in zip(models, states, strict=True)
+        ]
+    return Catalogue(call, keys, categories, parts, source)
 
 
 def _merged_categories(catalogues: Sequence[Catalogue]) -> dict[str, pa.Array]:
@@ -111,10 +126,9 @@ def _merged_categories(catalogues: Sequence[Catalogue]) -> dict[str, pa.Array]:
     for other in catalogues[1:]:
         keys = dict(zip(other.call.by, other.keys.columns, strict=True))
         for name, known in merged.items():
-            further = other.categories.get(name, keys.get(name, known))
-            merged[name] = pc.unique(
-                pa.concat_arrays([known, cast_key(further, known.type, name)[0]])
-            ).drop_null()
+            further = (found[name] for found in (other.categories, keys) if name in found)
+            alike = [cast_key(values, known.type, name)[0] for values in further]
+            merged[name] = pc.unique(pa.concat_arrays([known, *alike])).drop_null()
     return merged
 
 
@@ -125,11 +139,20 @@ def _merged_schema(catalogues: Sequence[Catalogue]) -> pa.Schema:
         own = catalogues[0].keys.columns[place].type
         columns = [one.keys.columns[place] for one in catalogues]
         if not all(cast_key(column, own, name)[1].all() for column in columns):
-            wide = pa.unify_schemas(
-                [pa.schema({name: column.type}) for column in columns], promote_options="permissive"
-            )
-            schema = schema.set(schema.get_field_index(name), wide.field(0))
+            wide = _common_type([column.type for column in columns], name)
+            schema = schema.set(schema.get_field_index(name), pa.field(name, wide))
     return schema
+
+
+def _common_type(kinds: Sequence[pa.DataType], name: str) -> pa.DataType:
+    if any(map(is_text, kinds)):
+        return pa.string()
+    try:
+        schemas = [pa.schema({name: kind}) for kind in kinds]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        listed = " and ".join(dict.fromkeys(map(str, kinds)))
+        raise DataError(f"The keys {shorten(name)} are {listed}. Cast them alike.") from None
 
 
 def _keys(catalogue: Catalogue, schema: pa.Schema) -> Keys:
