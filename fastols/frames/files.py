@@ -32,7 +32,7 @@ def naming(path: str) -> Iterator[None]:
     """Turn a reader's error into one that names the file."""
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise DataError(f"Cannot read {path}: {error}") from error
 
 
@@ -51,12 +51,16 @@ def open_files(paths: Sequence[Any], mentioned: Collection[str]) -> Source:
     return TextFiles([file.path for file in files], mentioned)
 
 
+def locate(given: str) -> tuple[fs.FileSystem, str]:
+    """The file system of a path or URI, and the path within it."""
+    if "://" in given:
+        return fs.FileSystem.from_uri(given)
+    return fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(given))
+
+
 def _find(given: str) -> list[_File]:
     with naming(given):
-        if "://" in given:
-            system, path = fs.FileSystem.from_uri(given)
-        else:
-            system, path = fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(given))
+        system, path = locate(given)
         kind, root = system.get_file_info(path).type, path
         if kind == fs.FileType.File:
             return [_File(system, path, {})]
@@ -132,7 +136,7 @@ def _batches(file: _File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBat
 class _Columnar(Source):
     def __init__(self, files: Sequence[_File]) -> None:
         self.files, self.paths = files, [file.path for file in files]
-        stored = _describe(files[0])[0].names
+        stored = dict.fromkeys(name for file in files for name in _describe(file)[0].names)
         self.partitions = [name for name in files[0].partition if name not in stored]
         self.names = (*stored, *self.partitions)
 

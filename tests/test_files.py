@@ -1,0 +1,204 @@
+"""Sources that are read in batches, against the fit of the same table in memory."""
+
+import re
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+import pytest
+
+import fastols
+from fastols import DataError
+from tests.support import assert_tables_close
+
+FORMULA = "y ~ x + kind"
+N = 70_000  # Over two blocks.
+
+
+@pytest.fixture(scope="module")
+def table():
+    """The last group and the baseline of ``kind`` first appear near the end."""
+    rng = np.random.default_rng(0)
+    late = np.arange(N) > N - 500
+    kind = np.where(late, rng.choice(list("abc"), N), rng.choice(list("bc"), N))
+    x = rng.normal(size=N)
+    return pa.table(
+        {
+            "g": rng.integers(0, 4 + late),
+            "kind": kind,
+            "x": pa.array(x, mask=rng.random(N) < 0.01),
+            "y": 2 * x + (kind == "c") + rng.normal(size=N),
+        }
+    )
+
+
+def parquet_file(table, folder):
+    pq.write_table(table, folder / "all.parquet", row_group_size=9000)
+    return folder / "all.parquet"
+
+
+def parquet_parts(table, folder):
+    paths = [folder / f"part-{k}.parquet" for k in range(4)]
+    for path, start in zip(paths, [0, 30_000, 60_000, N], strict=True):  # The last is empty.
+        pq.write_table(table.slice(start, 30_000), path)
+    return paths
+
+
+def parquet_glob(table, folder):
+    parquet_parts(table, folder)
+    return str(folder / "part-*.parquet")
+
+
+def parquet_folder(table, folder):
+    parquet_parts(table, folder)
+    for litter in ("_SUCCESS", ".part-0.parquet.crc"):
+        (folder / litter).write_text("")
+    return folder
+
+
+def arrow_writer(new):
+    def write(table, folder):
+        with new(folder / "all.arrow", table.schema) as writer:
+            writer.write_table(table, max_chunksize=9000)
+        return folder / "all.arrow"
+
+    return write
+
+
+SOURCES = {
+    "file": parquet_file,
+    "list": parquet_parts,
+    "glob": parquet_glob,
+    "folder": parquet_folder,
+    "file uri": lambda table, folder: parquet_file(table, folder).as_uri(),
+    "folder uri": lambda table, folder: parquet_folder(table, folder).as_uri(),
+    "arrow file": arrow_writer(pa.ipc.new_file),
+    "arrow stream": arrow_writer(pa.ipc.new_stream),
+    "dataset": lambda table, folder: ds.dataset(parquet_parts(table, folder)),
+    "lazy polars": lambda table, folder: pl.scan_parquet(parquet_file(table, folder)),
+    "duckdb": lambda table, folder: duckdb.read_parquet(str(parquet_file(table, folder))),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_source_equals_the_table(table, tmp_path, source):
+    data = SOURCES[source](table, tmp_path)
+    fit, expected = (fastols.ols(FORMULA, rows, by="g") for rows in (data, table))
+    assert isinstance(fit.tidy(), pl.DataFrame if source == "lazy polars" else pa.Table)
+    assert_tables_close(pa.table(fit.tidy()), expected.tidy())
+    assert_tables_close(pa.table(fit.glance()), expected.glance())
+    assert_tables_close(fit.augment_batches("resid").read_all(), expected.augment("resid"))
+
+
+@pytest.mark.parametrize("pattern", ["", "*", "**/*.parquet"])
+def test_hive_folders_give_keys_and_factors(table, tmp_path, pattern):
+    pq.write_to_dataset(table, tmp_path, ["g", "kind"])
+    fit = fastols.ols(FORMULA, str(tmp_path / pattern), by="g")
+    assert_tables_close(fit.tidy(), fastols.ols(FORMULA, table, by="g").tidy())
+
+
+def test_hive_keys_keep_their_text(tmp_path):
+    keys = ["007", "7", "a/b c", None]
+    pq.write_to_dataset(pa.table({"g": keys, "y": [1.0, 2, 3, 4]}), tmp_path, ["g"])
+    coef = fastols.ols("y ~ 1", tmp_path, by="g").coef()
+    assert (coef["g"].to_pylist(), coef["Intercept"].to_pylist()) == (keys, [1, 2, 3, 4])
+
+
+def test_a_folder_uri_with_a_final_slash_keeps_its_partitions(table, tmp_path):
+    pq.write_to_dataset(table, tmp_path, ["g"])
+    assert len(fastols.ols("y ~ x", tmp_path.as_uri() + "/", by="g")) == 5
+
+
+def test_batches_of_rows_and_predictions(table, tmp_path):
+    path = parquet_file(table, tmp_path)
+    fit, expected = fastols.ols(FORMULA, path, by="g"), fastols.ols(FORMULA, table, by="g")
+    for reader, whole in [
+        (fit.augment_batches(keep="kind"), expected.augment(keep="kind")),
+        (fit.predict_batches(path, "prediction"), expected.predict(table, "prediction")),
+    ]:
+        assert isinstance(reader, pa.RecordBatchReader)
+        batches = list(reader)
+        assert max(map(len, batches)) < N
+        assert_tables_close(pa.Table.from_batches(batches), whole)
+
+
+def test_a_reader_serves_one_pass(table):
+    formula = "y ~ x + factor(kind, levels=['a', 'b', 'c'])"
+    fit = fastols.ols(formula, table.to_reader(5000), by="g")
+    expected = fastols.ols(formula, table, by="g")
+    assert_tables_close(fit.tidy(), expected.tidy())
+    assert_tables_close(fit.predict(table[:99].to_reader(10)), expected.predict(table[:99]))
+    with pytest.raises(DataError, match="only once"):
+        fit.augment()
+
+
+@pytest.mark.parametrize(
+    ("formula", "vcov"), [(FORMULA, "classical"), ("y ~ scale(x)", "classical"), ("y ~ x", "HC1")]
+)
+def test_a_reader_refuses_a_second_pass(table, formula, vcov):
+    with pytest.raises(DataError, match="only once"):
+        fastols.ols(formula, table.to_reader(), vcov=vcov)
+
+
+def test_a_reader_keeps_the_accuracy_of_qr():
+    x = np.linspace(1, 2, N)
+    reader = pa.table({"x": x, "y": np.polyval(np.ones(7), x)}).to_reader(1000)
+    estimates = fastols.ols("y ~ poly(x, 6, raw=TRUE)", reader).tidy()["estimate"]
+    np.testing.assert_allclose(estimates, 1, rtol=1e-7)  # The normal equations give 3 digits.
+
+
+def spoil_column(path, place):
+    chunk = pq.read_metadata(path).row_group(0).column(place)
+    content = bytearray(path.read_bytes())
+    content[chunk.data_page_offset : chunk.data_page_offset + 64] = b"\xff" * 64
+    path.write_bytes(content)
+
+
+def test_only_needed_columns_are_read(table, tmp_path):
+    path = parquet_file(table, tmp_path)
+    spoil_column(path, table.column_names.index("kind"))
+    assert_tables_close(fastols.ols("y ~ x", path).tidy(), fastols.ols("y ~ x", table).tidy())
+    with pytest.raises(DataError, match=r"all\.parquet"):
+        fastols.ols(FORMULA, path)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda path, _: path.write_bytes(path.read_bytes()[:-20]),
+        lambda path, _: path.write_bytes(b""),
+        lambda path, _: spoil_column(path, 3),
+        lambda path, table: pq.write_table(table.drop_columns("x"), path),
+        lambda path, table: pq.write_table(table.set_column(2, "x", table["kind"]), path),
+    ],
+    ids=["cut", "empty", "corrupt", "column missing", "type differs"],
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_bad_file_is_named(table, tmp_path, spoil, place):
+    paths = parquet_parts(table, tmp_path)
+    spoil(paths[place], table)
+    with pytest.raises(fastols.FastolsError, match=re.escape(paths[place].name)):
+        fastols.ols(FORMULA, paths)
+
+
+@pytest.mark.parametrize("name", ["absent.parquet", "absent-*.parquet", ""])
+def test_no_files(tmp_path, name):
+    with pytest.raises(DataError, match=re.escape(f"no data file at {tmp_path / name}")):
+        fastols.ols(FORMULA, tmp_path / name)
+
+
+def test_a_file_with_only_nulls_in_a_column_agrees_with_the_others(table, tmp_path):
+    paths = parquet_parts(table, tmp_path)
+    pq.write_table(table[:30_000].set_column(2, "x", pa.nulls(30_000)), paths[0])
+    expected = fastols.ols(FORMULA, table[30_000:])
+    assert_tables_close(fastols.ols(FORMULA, paths).tidy(), expected.tidy())
+
+
+def test_a_changed_file_is_noticed(table, tmp_path):
+    fit = fastols.ols(FORMULA, parquet_file(table, tmp_path), by="g")
+    parquet_file(table[:-1], tmp_path)
+    with pytest.raises(DataError, match="changed"):
+        fit.augment_batches().read_all()
