@@ -28,10 +28,14 @@ _TYPES = [
     pa.timestamp("us", "UTC"),
     pa.timestamp("ns"),
 ]
+# DuckDB's sniffer is misled by a title, and its strict mode silently drops all after an open quote.
 _OPTIONS = (
-    "all_varchar=true, header=false, null_padding=true, parallel=false, skip=0, "
-    "hive_partitioning=false, quote='\"', escape='\"', comment=''"
+    "auto_detect=false, strict_mode=false, header=false, null_padding=true, parallel=false, "
+    "hive_partitioning=false"
 )
+_LINES = f"read_csv(?, columns={{line: 'text'}}, delim='', quote='', escape='', {_OPTIONS})"
+_ROWS = f"read_csv(?, columns=?, delim=?, quote='\"', escape='\"', {_OPTIONS})"
+_SEPARATORS = "\t;|,"  # The comma comes last, since numbers hold it too.
 _HEADER_WITHIN = 100
 _KEPT_IN_MEMORY = 2**25  # Bytes of files below which one reading serves all passes.
 
@@ -49,6 +53,38 @@ def _connection(path: str) -> Iterator[duckdb.DuckDBPyConnection]:
         ) from error
 
 
+def _named(row: Sequence[str], mentioned: Collection[str]) -> int:
+    names = Names(row)
+    return sum(name in names for name in mentioned)
+
+
+def _find_separator(lines: Sequence[str], mentioned: Collection[str]) -> str:
+    """The one under which a line names the most columns, and then the one in the most lines."""
+
+    def merit(separator: str) -> tuple[int, int]:
+        rows = [[cell.strip(' "') for cell in line.split(separator)] for line in lines]
+        split = [row for row in rows if len(row) > 1]
+        named = max((_named(row, mentioned) for row in split), default=0)
+        return named, len(split)
+
+    best = max(_SEPARATORS, key=merit)
+    return best if any(merit(best)) else ","
+
+
+def _find_header(rows: Sequence[Sequence[str]], mentioned: Collection[str]) -> int:
+    """The first row to name the most columns, unless it is a title; failing that, the first wide one."""
+    widths = [sum(map(bool, row)) for row in rows]
+    merits = [(_named(row, mentioned), width > 1) for row, width in zip(rows, widths, strict=True)]
+    if max(merits)[0]:
+        return merits.index(max(merits))
+    least = max(min(2, max(widths)), max(widths) - 1)
+    return [width >= least for width in widths].index(True)
+
+
+def _text_columns(count: int) -> dict[str, str]:
+    return {f"c{place}": "text" for place in range(count)}
+
+
 @dataclass
 class _Layout:
     """Where a file's header is, and what it says."""
@@ -56,28 +92,26 @@ class _Layout:
     path: str
     separator: str
     header_row: int
-    names: list[str]  # Empty for a column with no heading.
+    names: list[str]  # Empty for a column with no heading, as the last always is.
 
     @classmethod
     def find(cls, path: str, mentioned: Collection[str]) -> "_Layout":
-        """The header is the first row to name the most of the mentioned columns."""
         with _connection(path) as connection:
-            if not os.path.getsize(path):
-                raise DataError(f"{path} is empty. It needs a header row.")
-            sniffed = connection.execute(
-                f"SELECT Delimiter FROM sniff_csv(?, {_OPTIONS})", [glob.escape(path)]
-            )
-            separator = sniffed.fetchall()[0][0]
-            query = f"FROM read_csv(?, delim=?, {_OPTIONS}) LIMIT {_HEADER_WITHIN}"
-            found = connection.execute(query, [glob.escape(path), separator]).fetchall()
-        rows = [[(cell or "").strip() for cell in row] for row in found]
-        if not rows:
+
+            def top(source: str, *arguments: object) -> list[list[str]]:
+                query = f"FROM {source} LIMIT {_HEADER_WITHIN}"
+                found = connection.execute(query, [glob.escape(path), *arguments]).fetchall()
+                return [[(cell or "").strip(" ") for cell in row] for row in found]
+
+            lines = [line for (line,) in top(_LINES)]
+            separator = _find_separator(lines, mentioned)
+            width = max((line.count(separator) for line in lines), default=0) + 2
+            rows = [
+                list(map(str.strip, row)) for row in top(_ROWS, _text_columns(width), separator)
+            ]
+        if not any(map(any, rows)):
             raise DataError(f"{path} is empty. It needs a header row.")
-        scores = [sum(name in Names(row) for name in mentioned) for row in rows]
-        if not any(scores):
-            widths = [sum(map(bool, row)) for row in rows]
-            scores = [width >= max(2, max(widths) - 1) for width in widths]
-        header = scores.index(max(scores))
+        header = _find_header(rows, mentioned)
         return cls(path, separator, header, rows[header])
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -86,24 +120,42 @@ class _Layout:
             places = [self.names.index(Names(self.names).find(name)) for name in columns]
         except DataError as error:
             raise DataError(f"In {self.path}: {error}") from None
-        cells = [f"#{place + 1}" for place in range(len(self.names))]
-        headed = max(place for place, name in enumerate(self.names) if name) + 1
-        chosen = [f"{cells[place]} AS c{number}" for number, place in enumerate(places)]
-        chosen.append(f"nullif(trim(concat({', '.join([*cells[headed:], 'NULL'])})), '') AS extra")
-        query = (
-            f"SELECT {', '.join(chosen)} FROM (FROM read_csv(?, delim=?, {_OPTIONS}) "
-            f"OFFSET {self.header_row + 1}) WHERE trim(concat({', '.join(cells)})) != ''"
-        )
+        arguments = [glob.escape(self.path), _text_columns(len(self.names)), self.separator]
         with _connection(self.path) as connection:
-            result = connection.sql(query, params=[glob.escape(self.path), self.separator])
-            for batch in result.to_arrow_reader(2**17):
-                *texts, extra = batch.columns
-                if len(extra := extra.drop_null()):
-                    raise DataError(
-                        f"In {self.path}, a row has more fields than the header: {shorten(extra[0].as_py())} "
-                        f"is left over. Quote values that hold {self.separator!r}, such as decimal commas."
-                    )
+            for batch in connection.sql(self._query(places), params=arguments).to_arrow_reader(
+                2**17
+            ):
+                *texts, extra, swallowed = batch.columns
+                self._refuse_misfits(extra.drop_null(), swallowed.drop_null())
                 yield pa.table(list(map(pc.utf8_trim_whitespace, texts)), list(columns))
+
+    def _query(self, places: Sequence[int]) -> str:
+        """The chosen cells, then any beyond the header, then any line within a cell that is a whole row."""
+        cells = list(_text_columns(len(self.names)))
+        headed = max(place for place, name in enumerate(self.names) if name) + 1
+        a_row = rf"[\r\n]((?:[^\r\n]*?[{self.separator}]){{{min(headed - 1, 99)}}}[^\r\n]*)"
+        chosen = [
+            *(cells[place] for place in places),
+            f"nullif(trim(concat({', '.join(cells[headed:])})), '')",
+            f"nullif(regexp_extract(whole, '{a_row}', 1), '')",
+        ]
+        rows = f"SELECT *, concat({', '.join(cells)}) AS whole FROM {_ROWS}"
+        return (
+            f"SELECT {', '.join(chosen)} FROM ({rows} OFFSET {self.header_row + 1}) "
+            "WHERE trim(whole) != ''"
+        )
+
+    def _refuse_misfits(self, extra: pa.Array, swallowed: pa.Array) -> None:
+        if len(swallowed):
+            raise DataError(
+                f"In {self.path}, the row {shorten(swallowed[0].as_py())} lies inside a quoted value. "
+                "Close the quote in the row before it, or remove the line break from the value."
+            )
+        if len(extra):
+            raise DataError(
+                f"In {self.path}, a row has more fields than the header: {shorten(extra[0].as_py())} "
+                f"is left over. Quote values that hold {self.separator!r}, such as decimal commas."
+            )
 
 
 class TextFiles(Source):
