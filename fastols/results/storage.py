@@ -4,8 +4,10 @@ docs/format.md describes it. Every release must open every earlier version.
 """
 
 import base64
+import hashlib
 import json
 import math
+import mmap
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +20,7 @@ from fastols.engine.groups import Keys, group_rows
 from fastols.engine.loading import Loader
 from fastols.errors import DataError
 from fastols.formula.design import Model, build_models, find_factors
+from fastols.formula.expressions import require_condition
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node, parse
 from fastols.formula.terms import read_formula
@@ -25,11 +28,12 @@ from fastols.frames.arrays import (
     buffer_of,
     canonical,
     contiguous,
+    from_constants,
     from_numpy,
     kind_of_type,
     plain_type,
 )
-from fastols.frames.files import naming
+from fastols.frames.files import locate, naming
 from fastols.frames.scans import Wanted
 from fastols.frames.writers import replacing
 from fastols.inference.fitted import Fitted, Sandwich
@@ -41,8 +45,19 @@ from fastols.kernels.threads import default_threads
 from fastols.results.catalogue import Call, Catalogue
 
 VERSION = 1
-_FOOTER_KEY = b"fastols"
+_FOOTER_KEY, _CHECKSUM_KEY = b"fastols", b"fastols.sha256"
+_NO_CHECKSUM = b"-" * 64  # Stands in the checksum's place while that is computed.
+_SIGNS_OF_DAMAGE = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    RecursionError,
+    OSError,
+    pa.ArrowException,
+)
 _PLAIN_OPTIONS = ("weights", "min_obs", "vcov", "container", "listed", "placed")
+_MOST_PLACES = 2**20  # A narrowed search may keep a late place and few models.
 _SOLUTION = ("estimate", "unit_error", "summary")
 
 
@@ -70,7 +85,10 @@ def as_lists(values: Floats) -> pa.Array:
 
 
 def from_lists(column: pa.ChunkedArray, shape: Sequence[int]) -> Floats:
-    flat = contiguous(column).flatten().cast(pa.float64())
+    lists = contiguous(column)
+    flat = lists.flatten().cast(pa.float64())
+    if flat.null_count or set(lists.value_lengths().unique().to_pylist()) - {math.prod(shape)}:
+        raise ValueError(f"a list does not hold {math.prod(shape)} numbers")
     return buffer_of(flat, np.float64).reshape(len(column), *shape).copy()
 
 
@@ -105,6 +123,7 @@ def _footer(catalogue: Catalogue) -> dict[str, Any]:
         "columns": call.columns,
         "roles": call.roles,
         "by": call.by,
+        "keys": sorted(call.wanted.keys),
         "labels": list(call.wanted.labels),
         "subset": call.subset and call.subset.span.source,
         "schema": _packed(call.schema.empty_table()),
@@ -118,7 +137,9 @@ def _footer(catalogue: Catalogue) -> dict[str, Any]:
                 "singles": [
                     name for name, kind in _kinds_of(catalogue, design).items() if kind == "single"
                 ],
-                "levels": [_packed_values(pa.array(levels)) for levels in design.levels.values()],
+                "levels": [
+                    _packed_values(from_constants(levels)) for levels in design.levels.values()
+                ],
             }
             for design in designs
         ],
@@ -142,23 +163,45 @@ def save(catalogue: Catalogue, path: Any) -> None:
     table = pa.concat_tables(
         _part_table(catalogue, number) for number in range(len(catalogue.parts))
     )
-    table = table.replace_schema_metadata({_FOOTER_KEY: json.dumps(_footer(catalogue))})
-    with replacing(path, catalogue.source.paths if catalogue.source else ()) as scratch:
-        pq.write_table(table, scratch, use_dictionary=False, write_page_checksum=True)
+    footer = {_FOOTER_KEY: json.dumps(_footer(catalogue)), _CHECKSUM_KEY: _NO_CHECKSUM}
+    with replacing(path, catalogue.paths) as scratch:
+        with pq.ParquetWriter(scratch, table.schema, use_dictionary=False) as writer:
+            writer.write_table(table)
+            writer.add_key_value_metadata(footer)
+        with scratch.open("r+b") as file, mmap.mmap(file.fileno(), 0) as content:
+            checksum = _checksum(content)
+            file.seek(content.rfind(_NO_CHECKSUM))
+            file.write(checksum)
+
+
+def _checksum(content: bytearray | mmap.mmap) -> bytes:
+    """Parquet's own checksums are of pages, and leave out their headers and the footer."""
+    return hashlib.sha256(content).hexdigest().encode()
+
+
+def _verify(content: bytearray, stated: bytes) -> None:
+    place = content.rindex(stated)
+    memoryview(content)[place : place + len(stated)] = _NO_CHECKSUM
+    if _checksum(content) != stated:
+        raise ValueError("its checksum does not match")
 
 
 def load(path: Any) -> Catalogue:
-    path = os.path.expanduser(path)
-    with naming(path), pq.ParquetFile(path, page_checksum_verification=True) as file:
-        text = (file.schema_arrow.metadata or {}).get(_FOOTER_KEY)
-        if text is None:
-            raise DataError(f"{path} is not a fastols model. Load a file that Fit.save() wrote.")
-        table = file.read()
+    path = os.fspath(path)
+    with naming(path):
+        system, place = locate(path)
+        with system.open_input_file(place) as source:
+            content = bytearray(source.read_buffer())
+        file = pq.ParquetFile(pa.BufferReader(content))
+        metadata = file.metadata.metadata or {}
+    if _FOOTER_KEY not in metadata:
+        raise DataError(f"{path} is not a fastols model. Load a file that Fit.save() wrote.")
     try:
-        footer = json.loads(text)
+        footer = json.loads(metadata[_FOOTER_KEY])
         if footer["version"] <= VERSION:
-            return _restore(table, footer)
-    except (ValueError, TypeError, LookupError, AttributeError, pa.ArrowException) as error:
+            _verify(content, metadata[_CHECKSUM_KEY])
+            return _restore(file.read(), footer)
+    except _SIGNS_OF_DAMAGE as error:
         raise DataError(f"{path} is a damaged fastols model ({error}). Save it again.") from error
     raise DataError(
         f"{path} has format version {footer['version']}, from a newer fastols. Upgrade to load it."
@@ -171,7 +214,7 @@ def _restore(table: pa.Table, footer: Mapping[str, Any]) -> Catalogue:
         columns=columns,
         roles=tuple(footer["roles"]),
         schema=schema,
-        wanted=Wanted(schema.names, footer["by"], footer["labels"]),
+        wanted=Wanted(schema.names, footer["keys"], footer["labels"]),
         by=footer["by"],
         subset=footer["subset"] and Names(columns).bind(parse(footer["subset"])),
         threads=default_threads(),
@@ -190,7 +233,9 @@ def _restore(table: pa.Table, footer: Mapping[str, Any]) -> Catalogue:
         rows = np.flatnonzero(table.column("formula").to_numpy() == number)
         model = designs[stored["design"]][stored["text"]]
         parts.append(_restore_part(table.take(rows), model, stored, groups[rows], call.threads))
-    return Catalogue(call, keys, categories, [parts[0], *parts[1:]], None, bool(footer["narrowed"]))
+    if not parts or sum(part.size for part in parts) != table.num_rows:
+        raise ValueError("a model has no formula")
+    return Catalogue(call, keys, categories, parts, None, bool(footer["narrowed"]))
 
 
 def _restore_keys(
@@ -212,6 +257,8 @@ def _restore_keys(
 def _restore_models(call: Call, stored: Mapping[str, Any]) -> dict[str, Model]:
     kinds = {field.name: kind_of_type(field.type) for field in call.schema}
     kinds |= dict.fromkeys(stored["singles"], "single")
+    if call.subset is not None:
+        require_condition(call.subset, kinds)
     formulas = [read_formula(text, call.columns, call.roles) for text in stored["formulas"]]
     factors = dict.fromkeys(one for formula in formulas for one in find_factors(formula, kinds))
     levels = {
@@ -245,7 +292,7 @@ def _restore_part(
         table.column("status").to_numpy().astype(np.int32),
         table.column("lane").to_numpy().astype(np.int64),
     )
-    n_lanes = max(size, 2**20) if stored["selected"] else model.design.n_variants
+    n_lanes = max(size, _MOST_PLACES) if stored["selected"] else model.design.n_variants
     if ((status < 0) | (status >= len(STATUSES)) | (lane < 0) | (lane >= n_lanes)).any():
         raise ValueError("a status or a lane is out of range")
     sandwich = None
