@@ -73,6 +73,12 @@ def _covariance(spelling: str) -> Any:
     return "classical" if spelling.lower() == "classical" else spelling.upper()
 
 
+def _window(spelling: str) -> int | str | None:
+    if spelling.lower() in ("expanding", "none"):
+        return None
+    return int(spelling) if spelling.isdecimal() else spelling
+
+
 def _check_files(
     data: str, output: str | None, *others: str | None, model: str | None = None
 ) -> None:
@@ -103,14 +109,17 @@ def _deliver(
     save: str | None,
     keep: list[str] | None,
 ) -> None:
+    result = None
     if table == "augment":
-        _emit(fit.augment_batches(keep=keep), output)
+        result = fit.augment_batches(keep=keep)
     elif table or output:
-        _emit(getattr(fit, table or "tidy")(), output)
-    else:
-        print(fit.summary())
-    if save:
+        result = getattr(fit, table or "tidy")()
+    if save:  # Before any output, since a pipe that closes ends the program.
         fit.save(save)
+    if result is None:
+        print(fit.summary())
+    else:
+        _emit(result, output)
 
 
 @app.command()
@@ -247,17 +256,10 @@ def rolling(
     """Fit a model for each row, on a rolling or expanding window."""
     check_choice("--table", table, _ROLLING_TABLES)
     _check_files(data, output)
-    length = (
-        None
-        if window.lower() in ("expanding", "none")
-        else int(window)
-        if window.isdecimal()
-        else window
-    )
     fits = fastols.rolling(
         formula,
         data,
-        window=length,
+        window=_window(window),
         order_by=order_by,
         include_current=include_current,
         by=by,
@@ -305,6 +307,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:
         app(prog_name="fastols")
-    except (fastols.FastolsError, ModuleNotFoundError, MemoryError) as error:
-        print(f"Error: {error or 'out of memory.'}", file=sys.stderr)
+    except (fastols.FastolsError, ModuleNotFoundError, MemoryError, OSError) as error:
+        print(f"Error: {str(error) or 'out of memory.'}", file=sys.stderr)
         sys.exit(2)

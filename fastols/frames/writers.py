@@ -20,6 +20,12 @@ _FORMATS = (".parquet", ".csv", ".jsonl", ".ndjson")
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
+def _local(path: Any) -> Path:
+    if "://" in os.fspath(path):
+        raise DataError(f"Cannot write {path}: give a local path, and copy the file afterwards.")
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
 def check_destination(path: Any, inputs: Sequence[str]) -> None:
     """Refuse to write over a file that is being read, under any of its names."""
     if os.path.exists(path):
@@ -31,7 +37,7 @@ def check_destination(path: Any, inputs: Sequence[str]) -> None:
 @contextmanager
 def replacing(path: Any, inputs: Sequence[str] = ()) -> Iterator[Path]:
     """Give a scratch file that takes the place of ``path`` once it is complete and on disk."""
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = _local(path)
     check_destination(target, inputs)
     if target.exists() and not target.is_file():
         raise DataError(f"Cannot write {path}: it is not a regular file.")
@@ -52,24 +58,29 @@ def check_outputs(table: str | None, others: Sequence[str], inputs: Sequence[str
     """Check the destination of a table, and those of other files, against the inputs and each other."""
     if table not in (None, "-") and not str(table).lower().endswith(_FORMATS):
         raise DataError(f"Cannot tell the format of {table}. End it with {', '.join(_FORMATS)}.")
-    paths = [
-        os.path.realpath(os.path.expanduser(path))
-        for path in (table, *others)
-        if path and path != "-"
-    ]
+    if "-" in others:
+        raise DataError("Only a table can go to standard output. Name a file in place of '-'.")
+    paths = [_local(path) for path in (table, *others) if path and path != "-"]
     if len(set(paths)) < len(paths):
         raise DataError(f"{table} is named for two outputs. Give each its own file.")
     for path in paths:
         check_destination(path, inputs)
-        if not os.path.isdir(os.path.dirname(path)):
+        if not path.parent.is_dir():
             raise DataError(f"Cannot write {path}: there is no such folder.")
 
 
 def write_table(reader: pa.RecordBatchReader, path: str) -> None:
     """Stream batches to a file in the format of its extension, or as CSV to ``-``."""
-    if path == "-":
-        _write_csv(reader, sys.stdout.buffer)
-        return
+    try:
+        if path == "-":
+            _write_csv(reader, sys.stdout.buffer)
+        else:
+            _write_file(reader, path)
+    except pa.ArrowException as error:
+        raise DataError(f"Cannot write {path}: {error}. Parquet can hold more types.") from error
+
+
+def _write_file(reader: pa.RecordBatchReader, path: str) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         if path.lower().endswith(".parquet"):
             with pq.ParquetWriter(file, reader.schema) as writer:
@@ -84,11 +95,16 @@ def _defused(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, _FORMULA_START, r"'\1", max_replacements=1)
 
 
+def _csv_type(field: pa.Field) -> pa.DataType:
+    kind = plain_type(field.type)
+    binary = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
+    return pa.large_string() if any(test(kind) for test in binary) else kind
+
+
 def _write_csv(reader: pa.RecordBatchReader, file: Any) -> None:
     from pyarrow import csv
 
-    kinds = [plain_type(field.type) for field in reader.schema]
-    kinds = [pa.large_string() if pa.types.is_binary(kind) else kind for kind in kinds]
+    kinds = list(map(_csv_type, reader.schema))
     names = _defused(pa.array(reader.schema.names)).to_pylist()
     with csv.CSVWriter(file, pa.schema(zip(names, kinds, strict=True))) as writer:
         for batch in reader:
