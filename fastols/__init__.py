@@ -1,5 +1,8 @@
 """Thousands to millions of linear regressions at once, over Arrow and Parquet columns."""
 
+import importlib
+from types import ModuleType
+
 from fastols.descriptive import corr, describe, pairs
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
 from fastols.fit import Fit, combine, load
@@ -28,3 +31,10 @@ __all__ = [
     "rolling",
     "select_terms",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import ``fastols.spark`` at its first use, since PySpark is optional and slow to import."""
+    if name == "spark":
+        return importlib.import_module("fastols.spark")
+    raise AttributeError(f"module 'fastols' has no attribute {name!r}")
