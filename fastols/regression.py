@@ -11,10 +11,12 @@ from fastols.engine.fitting import fit_formulas, reduce_families, solve_model
 from fastols.engine.groups import Keys
 from fastols.errors import DataError, FormulaError, check_choice, shorten, suggest
 from fastols.fit import Fit
+from fastols.formula.design import Model
 from fastols.formula.terms import Formula, read_formula, term_label
 from fastols.frames.results import Table, Whole, export
 from fastols.inference.fitted import Fitted
 from fastols.inference.nested import nested_tests
+from fastols.kernels.threads import ordered_map
 from fastols.options import By, Cluster, NeweyWest, Prepared, check_count, formula_texts, prepare
 from fastols.results import model_tables
 from fastols.results.catalogue import Catalogue, Entries, listed, warn_of_statuses
@@ -134,8 +136,14 @@ def compare(
             )
     with np.errstate(all="ignore"):
         (family,) = reduce_families(job.request, [job.formulas])
-        parts = [solve_model(job.request, family, model, refined=False) for model in family.models]
-        tables = {part: dict[str, Any](model_tables.glance(part).columns) for part in parts}
+        alone = replace(job.request, reading=job.request.reading.on_one_thread())
+
+        def solve(model: Model) -> tuple[Fitted, dict[str, Any]]:
+            part = solve_model(alone, family, model, refined=False)
+            return part, dict(model_tables.glance(part).columns)
+
+        tables = dict(ordered_map(solve, family.models, job.call.threads))
+        parts = list(tables)
         for name in ("aic", "bic"):
             best = np.fmin.reduce([columns[name] for columns in tables.values()])
             for columns in tables.values():

@@ -28,7 +28,6 @@ from fastols.frames.results import (
     restore,
     to_arrow,
 )
-from fastols.frames.sources import open_source
 from fastols.inference.coefficients import STATISTICS
 from fastols.inference.fitted import Fitted
 from fastols.inference.status import STATUSES
@@ -95,11 +94,9 @@ def rolling(
         raise FormulaError("rolling() takes a formula without each(…). Call it once for each.")
 
     table = reading.scan.whole(reading.ordered)
-    in_memory = replace(reading, source=open_source(table))
-    in_memory.scan.categories = reading.scan.categories
     request = replace(
         job.request,
-        reading=in_memory,
+        reading=reading.of_table(table),
         min_obs=span.length if min_obs is None else job.request.min_obs,
     )
     with np.errstate(all="ignore"):
@@ -284,7 +281,7 @@ def _blank(column: Column, shape: tuple[int, int], complete: bool) -> np.ndarray
     """Room for a column of all rows, null to start with unless all will be filled."""
     if isinstance(column, Labels):
         return np.full(shape, -1, np.int32)
-    array = new_doubles(*shape)
+    array = new_doubles(shape)
     if not complete:
         array.fill(np.nan)
     return array

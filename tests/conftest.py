@@ -1,8 +1,13 @@
+import os
+import sys
+
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import DATA
+
+os.environ |= {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": sys.executable}
 
 settings.register_profile(
     "quick",

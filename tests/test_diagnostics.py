@@ -220,7 +220,7 @@ def test_predict_flags():
         (lambda d: d.assign(x=pd.Timestamp(2024, 1, 1)), "'x' holds dates"),
         (lambda d: d.assign(f=1), "'f' holds numbers"),
         (lambda d: d.drop(columns="w"), "needs the column 'w'"),
-        (lambda d: d.assign(g="one"), "key 'g'"),
+        (lambda d: d.assign(g=[[1]] * 30), "key 'g'"),
     ],
 )
 def test_bad_new_data(change, message):

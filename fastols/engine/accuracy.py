@@ -1,22 +1,24 @@
 """Ten correct digits with nothing to switch on: Cholesky where safe, else QR, then refinement."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from fastols.engine.blocks import Block
 from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.reading import Reading
 from fastols.engine.reduce import VARIANTS_A_JOB, Plan, Totals, block_size, changed_rows
 from fastols.formula.design import Model
+from fastols.frames.arrays import plain
 from fastols.inference.fitted import Fitted, column_noise, solve_columns
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
-from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution, factorise
-from fastols.kernels.state import DIGEST, HIGH, INVALID, LOW, NOBS, OFFSET, SHIFT, State
-from fastols.kernels.threads import over_ranges
+from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution
+from fastols.kernels.state import DIGEST, DROPPED, HIGH, INVALID, LOW, NOBS, OFFSET, SHIFT, State
 from fastols.kernels.tiles import Rows, new_tile
 from fastols.kernels.triangles import DOUBLE_NOISE
 from fastols.kernels.vectors import LANES, aligned
@@ -26,6 +28,7 @@ Outcome = TypeVar("Outcome")
 # Cross-products lose as many bits as the logarithm of the amplification; 37 are to remain.
 MAX_AMPLIFICATION = 2.0**16
 MAX_ROUGHNESS = 2.0**17
+_FEW_CELLS = 2**22
 
 
 def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solution | None]:
@@ -34,7 +37,6 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
     The test regresses the last column on all the others. If that is the model, its solution comes too.
     """
     width = state.triangle.shape[1]
-    over_ranges(lambda some: factorise(state.take(some)), state.size, 10 + width**3 / 8, threads)
     everything = list(range(-1, width))
     is_model = model.positions == everything
     noise = (
@@ -42,7 +44,7 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
         if is_model
         else np.full((state.size, width + 1), DOUBLE_NOISE)
     )
-    solution = solve_columns(state, everything, noise, threads)
+    solution = solve_columns(state, everything, noise, threads, factored=False)
     safe = solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION  # NaN, from a failure, is not.
     unsafe = ~safe & (state.counts[:, INVALID] == 0) & (state.counts[:, NOBS] > 0)
     return unsafe, solution if is_model else None
@@ -51,6 +53,23 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
 def rough(solution: Solution) -> Flags:
     """The models whose estimates may have fewer than ten digits."""
     return solution.summary[:, ROUGHNESS] > MAX_ROUGHNESS
+
+
+def set_aside(reading: Reading, keys: Keys, plan: Plan, state: State, chosen: Flags) -> Reading:
+    """Where the chosen states have few rows, read them into memory once for QR and refinement."""
+    groups = chosen.reshape(keys.size, -1).any(axis=1)
+    n_rows = state.counts[:: plan.design.n_variants, [NOBS, DROPPED]].sum(axis=1)
+    if n_rows[groups].sum() > min(n_rows.sum() / 16, _FEW_CELLS / len(reading.kinds)):
+        return reading
+    index = GroupIndex(keys.take(np.flatnonzero(groups)))
+
+    def work(block: Block, _: None) -> pa.Table:
+        rows = block.only(index.find(block.runs.keys) >= 0).positions()
+        few, names = replace(block, rows=rows), block.table.column_names
+        return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
+
+    tables = reading.map("Finding rows", work, block_size(reading, plan.design, index.cost))
+    return reading.of_table(pa.concat_tables(tables))
 
 
 def redo_by_reflections(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastols.engine.reading import Reading
 from fastols.engine.reduce import Plan, reduce_rows
 from fastols.errors import DataError
 from fastols.formula.design import Levels, Model, build_models, find_factors
-from fastols.formula.expressions import LEARNT
+from fastols.formula.expressions import LEARNT, Kind
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.inference.fitted import Fitted
@@ -46,6 +47,8 @@ class Family(NamedTuple):
     state: State
     redone: Flags  # By QR.
     full: Solution | None  # The solution of the first model, if checking the state gave it.
+    aside: Reading  # Holds the rows of at least the states that are ``set_aside``.
+    set_aside: Flags
 
 
 def fit_formulas(request: Request, formulas: Sequence[Formula]) -> tuple[Keys, list[Fitted]]:
@@ -138,11 +141,26 @@ def describe_models(
     usable = Usable(formulas, request.weights, request.required) if exact_levels else None
     try:
         levels = find_levels(reading, factors, usable, request.earlier_levels.get(formulas[0]))
-        return build_models(formulas, reading.kinds, levels, request.weights, request.required)
+        if levels:
+            return build_models(formulas, reading.kinds, levels, request.weights, request.required)
+        return _numeric_models(
+            tuple(formulas), tuple(reading.kinds.items()), request.weights, tuple(request.required)
+        )
     except DataError:
         if exact_levels or not reading.source.rereadable:
             raise
     return describe_models(request, formulas, exact_levels=True)
+
+
+@lru_cache(maxsize=16)
+def _numeric_models(
+    formulas: tuple[Formula, ...],
+    kinds: tuple[tuple[str, Kind], ...],
+    weights: str | None,
+    required: tuple[str, ...],
+) -> list[Model]:
+    """Without factors a model does not depend on the rows, so calls in a loop can share it."""
+    return build_models(formulas, dict(kinds), {}, weights, required)
 
 
 def _has_unused_level(request: Request, model: Model, state: State) -> bool:
@@ -161,11 +179,15 @@ def _has_unused_level(request: Request, model: Model, state: State) -> bool:
 def _secure(reading: Reading, keys: Keys, models: list[Model], plan: Plan, state: State) -> Family:
     """Factor cross-products by Cholesky, and redo by QR the groups for which that is not safe."""
     if not reading.source.rereadable:
-        return Family(keys, models, plan, state, np.zeros(state.size, np.bool_), None)
+        none = np.zeros(state.size, np.bool_)
+        return Family(keys, models, plan, state, none, None, reading, none)
     unsafe, solution = accuracy.try_cholesky(models[0], state, reading.threads)
-    if unsafe.any():
-        accuracy.redo_by_reflections(reading, keys, plan, state, unsafe)
-    return Family(keys, models, plan, state, unsafe, None if unsafe.any() else solution)
+    if not unsafe.any():
+        return Family(keys, models, plan, state, unsafe, solution, reading, unsafe)
+    doubtful = unsafe if solution is None else unsafe | accuracy.rough(solution)
+    few = accuracy.set_aside(reading, keys, plan, state, doubtful)
+    accuracy.redo_by_reflections(few, keys, plan, state, unsafe)
+    return Family(keys, models, plan, state, unsafe, None, few, doubtful)
 
 
 def solve_model(
@@ -179,11 +201,11 @@ def solve_model(
 
     ``noise`` may leave columns out, and may list several models for each state in turn.
     """
-    reading, state, redone = request.reading, family.state, family.redone
+    reading, state, copies = request.reading, family.state, slice(None)
     known = family.full if noise is None and model is family.models[0] else None
     if noise is not None and len(noise) > state.size:
-        copies = np.repeat(np.arange(state.size), len(noise) // state.size)
-        state, redone = state.take(copies), redone[copies]
+        copies = np.repeat(np.arange(state.size), len(noise) // state.size)  # type: ignore[assignment]
+        state = state.take(copies)
     fitted = Fitted.solve(model, state, request.min_obs, reading.threads, noise, known)
     fitted = fitted.numbered(family.keys.size)
     if family.plan.learnt:
@@ -193,7 +215,8 @@ def solve_model(
         }
         fitted = replace(fitted, learnt=learnt)
     if refined and reading.source.rereadable:
-        chosen = (redone | accuracy.rough(fitted.solution)) & fitted.has_estimates
+        chosen = (family.redone[copies] | accuracy.rough(fitted.solution)) & fitted.has_estimates
         if chosen.any():
-            accuracy.refine(reading, family.keys, family.plan, fitted, chosen)
+            rows = family.aside if family.set_aside[copies][chosen].all() else reading
+            accuracy.refine(rows, family.keys, family.plan, fitted, chosen)
     return fitted

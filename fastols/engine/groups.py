@@ -1,6 +1,7 @@
 """Group keys: sort a block's rows into runs, and find keys among known groups."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastols.errors import DataError
 from fastols.frames.arrays import (
     buffer_of,
     canonical,
@@ -88,6 +90,8 @@ def group_rows(columns: Sequence[pa.Array], size: int) -> Runs:
         heads = Keys(columns, size).take(starts[:-1])
         if _ascending(heads.columns) or np.bincount(_joint_codes(heads.columns)[0]).max() == 1:
             return Runs(Keys(list(map(canonical, heads.columns)), heads.size), starts, None)
+    if size >= 2**31:
+        raise DataError("Cannot sort over 2,147,483,647 rows at once. Split the table by group.")
     codes, n_codes = _joint_codes(columns)
     ends, order = np.zeros(n_codes + 1, np.int64), np.empty(size, np.int32)
     sort_by_code(codes, ends[1:], order)
@@ -121,11 +125,8 @@ def _ascending(columns: Sequence[pa.Array]) -> bool:
 
 
 def _run_starts(columns: Sequence[pa.Array]) -> Ints:
-    changes = np.zeros(len(columns[0]) + 1, np.bool_)
-    changes[0] = changes[-1] = True
-    for column in columns:
-        changes[1:-1] |= _changes(column)
-    return np.flatnonzero(changes)
+    changes = reduce(np.logical_or, map(_changes, columns))
+    return np.concatenate([[0], changes.nonzero()[0] + 1, [len(columns[0])]])
 
 
 def _changes(column: pa.Array) -> Flags:

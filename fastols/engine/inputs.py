@@ -5,7 +5,7 @@ which marks its group invalid.
 """
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.engine.blocks import Block
+from fastols.engine.buffers import address_of, addresses_in_place, doubles
 from fastols.errors import DataError, shorten
 from fastols.formula.design import MICROSECONDS_A_DAY, Input, Levels
 from fastols.formula.expressions import LEARNT, literal, literals
 from fastols.formula.syntax import COMPARISONS, Node
 from fastols.formula.variables import Variable
 from fastols.frames.arrays import (
-    buffer_of,
     canonical,
     flags_of,
     from_constants,
@@ -29,10 +29,9 @@ from fastols.frames.arrays import (
     new_doubles,
     plain,
     plain_type,
-    ticks_a_day,
 )
 from fastols.kernels import moves
-from fastols.kernels.compiler import Floats
+from fastols.kernels.compiler import Floats, Ints
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply}
 _ARITHMETIC |= {"/": np.divide, "^": operator.pow, "%%": np.mod}
@@ -44,46 +43,6 @@ _COMPARE = dict(
         strict=True,
     )
 )
-_WIDENED = {pa.float64(): moves.FLOAT64, pa.float32(): moves.FLOAT32}
-_WIDENED |= {pa.int64(): moves.INT64, pa.int32(): moves.INT32}
-_DOUBLE = pa.float64()
-
-
-def address_of(values: np.ndarray) -> int:
-    return values.__array_interface__["data"][0]
-
-
-def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:
-    """Numbers as doubles, in place if they are that already. Time is in 1 / ``per_day`` days."""
-    kind = array.type
-    if kind == _DOUBLE and not array.null_count:
-        return buffer_of(array, np.float64)
-    if pa.types.is_temporal(kind):
-        return _time(
-            array.view(pa.int32() if kind.bit_width == 32 else pa.int64()),
-            ticks_a_day(kind),
-            per_day,
-        )
-    if pa.types.is_decimal(kind):  # Arrow's direct cast is not correctly rounded.
-        array = array.cast(pa.string())
-    if array.type not in _WIDENED:
-        array = array.cast(_DOUBLE, safe=False)
-    values = new_doubles(len(array))
-    if len(array):
-        validity, data = array.buffers()
-        nulls = validity.address if array.null_count else 0
-        moves.widen(data.address, _WIDENED[array.type], nulls, array.offset, values)
-    return values
-
-
-def _time(ticks: pa.Array, ticks_per_day: int, per_day: float) -> Floats:
-    values = doubles(ticks)
-    if ticks_per_day > per_day == MICROSECONDS_A_DAY:  # Nanoseconds would not fit in 53 bits.
-        whole, rest = np.divmod(buffer_of(ticks, np.int64), 1000)
-        return whole + rest / 1000 + values * 0.0
-    if ticks_per_day > per_day:
-        return np.divide(values, ticks_per_day / per_day, out=values)
-    return np.multiply(values, per_day / ticks_per_day, out=values)
 
 
 class Inputs:
@@ -120,6 +79,18 @@ class Inputs:
                 whole = np.ndim(computed) or value.calls("orthogonal")
                 self.known[value] = computed if whole else np.full(self.block.size, computed, float)
         return self.known[value]
+
+    def addresses(self, values: Sequence[Input]) -> Ints:
+        """Where some inputs are in memory, for as long as this object lives."""
+        block, found = self.block, np.zeros(len(values), np.int64)
+        if block.rows is None and block.runs.order is None and not self.fixed:
+            plain = [
+                k for k, value in enumerate(values) if type(value) is Node and value.kind == "name"
+            ]
+            found[plain] = addresses_in_place(block.table, [values[k].value for k in plain])  # type: ignore[union-attr,misc]
+        for k in (found == 0).nonzero()[0].tolist():
+            found[k] = address_of(self[values[k]])
+        return found
 
     def relearnt(self, learnt: Mapping[Node, Floats]) -> "Inputs":
         """The same rows under other parameters."""

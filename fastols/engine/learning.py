@@ -1,6 +1,7 @@
 """Learn ``center``, ``scale`` and orthogonal ``poly`` from each group's usable rows."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,10 +17,12 @@ from fastols.kernels.state import NOBS, OFFSET, SHIFT, State
 
 _VANISHED = 1e-8  # A polynomial that is this small at every row does not exist in the group.
 
+_loader_of = lru_cache(maxsize=16)(Loader)
+
 
 def plan_design(reading: Reading, design: Design) -> Plan:
     """Learn what a design needs: a pass for each depth of nesting, and another for polynomials."""
-    plan = Plan(Loader(design), {})
+    plan = Plan(_loader_of(design), {})
     if design.learnt and not reading.source.rereadable:
         raise DataError(
             "center(), scale() and poly() need a pass of their own, but a reader can be read only "

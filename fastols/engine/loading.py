@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastols.engine.blocks import Block
-from fastols.engine.inputs import Inputs, address_of
+from fastols.engine.buffers import address_of
+from fastols.engine.inputs import Inputs
 from fastols.formula.design import Design, Input, varies
 from fastols.formula.syntax import Node
+from fastols.frames.arrays import new_doubles
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.state import State
@@ -39,7 +41,9 @@ class Loader:
             first_part=np.array([0, *map(len, columns)]).cumsum(),
             first_level=np.array([0, *map(len, design.levels.values())]).cumsum(),
             weight_input=-1 if design.weights is None else place[design.weights],
-            fixed=sum(not varies(column) for column in design.columns) if design.each else 0,
+            fixed_inputs=len(design.inputs)
+            - sum(Node("each", side) in place for side in design.each),
+            fixed_columns=sum(not varies(column) for column in design.columns),
         )
         self.sides = {
             place[Node("each", side)]: side for side in design.each if Node("each", side) in place
@@ -48,20 +52,16 @@ class Loader:
     def new_state(self, models: int) -> State:
         template = self.template
         columns, levels = len(template.first_part) - 1, int(template.first_level[-1])
-        return State.empty(models, columns, levels, len(self.design.columns))
+        return State.empty(models, columns, levels, len(self.design.columns), new_doubles)
 
-    def rows(self, inputs: Inputs | Mapping[Input, Floats], variants: Sequence[int]) -> Rows:
+    def rows(self, inputs: Inputs, variants: Sequence[int]) -> Rows:
         """The rows of some variants. They are valid for as long as ``inputs`` is alive."""
+        fixed = self.template.fixed_inputs
         addresses = np.empty((len(variants), len(self.design.inputs)), np.int64)
-        addresses[:] = [
-            0 if place in self.sides else address_of(inputs[value])
-            for place, value in enumerate(self.design.inputs)
-        ]
+        addresses[:, :fixed] = inputs.addresses(self.design.inputs[:fixed])
         for place, side in self.sides.items():
-            addresses[:, place] = [
-                address_of(inputs[node]) for node in self.design.alternatives(side, variants)
-            ]
-        return self.template._replace(addresses=addresses)
+            addresses[:, place] = inputs.addresses(self.design.alternatives(side, variants))
+        return Rows(addresses, *self.template[1:])
 
     def load(self, block: Block, variants: Sequence[int], learnt: Learnt) -> tuple[Rows, object]:
         """The rows of a block, and what keeps them alive. ``learnt`` is by run."""
@@ -77,7 +77,9 @@ class Loader:
             )
             alive.append(inputs)
             addresses.append(self.rows(inputs, [variant]).addresses)
-        return self.template._replace(addresses=np.concatenate(addresses), fixed=0), alive
+        return self.template._replace(
+            addresses=np.concatenate(addresses), fixed_inputs=0, fixed_columns=0
+        ), alive
 
 
 def reduce_columns(
@@ -94,7 +96,8 @@ def reduce_columns(
         first_part=np.arange(width + 1),
         first_level=np.zeros(1, np.int64),
         weight_input=-1 if weights is None else width,
-        fixed=0,
+        fixed_inputs=len(addresses),
+        fixed_columns=0,
     )
     state = State.empty(n_runs, width, 0, width)
     accumulate(rows, starts, np.arange(n_runs).reshape(-1, 1), state, factored)

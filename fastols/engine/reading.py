@@ -15,6 +15,7 @@ from fastols.formula.expressions import Kind
 from fastols.formula.syntax import Node
 from fastols.frames.arrays import is_ordered, kind_of_type
 from fastols.frames.scans import Scan, Source, Wanted
+from fastols.frames.sources import open_source
 from fastols.kernels.compiler import Ints
 from fastols.kernels.threads import ordered_map
 
@@ -45,11 +46,23 @@ class Reading:
         texts = (name for name, kind in self.kinds.items() if kind == "text")
         self.ordered = [name for name in texts if is_ordered(schema.field(name).type)]
 
+    def of_table(self, table: pa.Table) -> "Reading":
+        """The same view of some rows that have been read already."""
+        held = copy.copy(self)
+        held.scan = replace(Scan.of(table), categories=self.scan.categories)
+        held.source, held.ordered = open_source(table), []
+        return held
+
+    def on_one_thread(self) -> "Reading":
+        alone = copy.copy(self)
+        alone.threads = 1
+        return alone
+
     def narrowed(self, columns: Sequence[str] | None) -> "Reading":
         """The same rows with no groups, and from files only the given columns."""
         narrow = copy.copy(self)
         narrow.by = ()
-        if columns is not None and self.scan.streams:
+        if columns is not None and self.scan.table is None:
             names = list(dict.fromkeys([*columns, *(self.subset.columns() if self.subset else ())]))
             labels = [name for name in self.wanted.labels if name in names]
             narrow = replace(narrow, wanted=Wanted(names, self.wanted.keys, labels))
@@ -61,7 +74,9 @@ class Reading:
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)
         return (
-            min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds))) if self.scan.streams else size
+            min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds)))
+            if self.scan.table is None
+            else size
         )
 
     def rows_in_subset(self, table: pa.Table) -> Ints | None:

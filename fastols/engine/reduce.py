@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.engine.blocks import Block
+from fastols.engine.buffers import addresses_in_place
 from fastols.engine.groups import GroupIndex, Keys, group_rows
 from fastols.engine.loading import Learnt, Loader
 from fastols.engine.memory import check_memory
 from fastols.engine.reading import Reading
 from fastols.errors import DataError
 from fastols.formula.design import Design
-from fastols.frames.arrays import canonical
+from fastols.formula.syntax import Node
+from fastols.frames.arrays import canonical, new_doubles
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Ints
 from fastols.kernels.state import State, merge_states
@@ -23,6 +25,7 @@ from fastols.kernels.threads import over_ranges
 
 VARIANTS_A_JOB = 128
 _PENDING_BYTES = 2**24
+_FEW_ROWS = 2**18
 
 
 class Reduced(NamedTuple):
@@ -85,7 +88,7 @@ def _merge(
     n_states = sum(state.size for state in states)
     variants = n_states // max(1, sum(map(len, groups)))
     check_memory(n_groups * variants, states[0].bytes_each)
-    totals = Totals(states[0].like(n_groups * variants), factored)
+    totals = Totals(states[0].like(n_groups * variants, new_doubles), factored)
     targets = [(some[:, None] * variants + np.arange(variants)).ravel() for some in groups]
     spans = [(some.min(initial=totals.state.size), some.max(initial=-1)) for some in targets]
 
@@ -144,9 +147,31 @@ def variant_ranges(design: Design) -> list[range]:
 
 
 def block_size(reading: Reading, design: Design, at_least: int = 0) -> int:
-    return reading.block_size(
-        len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, VARIANTS_A_JOB),
-        at_least,
+    width = (
+        len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, VARIANTS_A_JOB)
+    )
+    n_rows = reading.scan.n_rows or 0
+    if n_rows > _FEW_ROWS and _needs_no_copies(reading, design):
+        # Larger blocks then cost no memory, and leave less to Python: about 6 ms of work each.
+        at_least = max(at_least, min(n_rows // 8, int(6e6 / (width / 3 + width**2 / 200))))
+    return reading.block_size(width, at_least)
+
+
+def _needs_no_copies(reading: Reading, design: Design) -> bool:
+    """Whether the inputs are plain doubles in memory and, to judge by a few rows, in long runs."""
+    names = [
+        str(value.value)
+        for value in design.inputs
+        if isinstance(value, Node) and value.kind == "name"
+    ]
+    table = reading.scan.table
+    if table is None or reading.subset is not None or len(names) < len(design.inputs):
+        return False
+    probe = Block.of(table.slice(table.num_rows // 2, 256), reading.by).runs
+    return (
+        probe.order is None
+        and probe.keys.size < 32
+        and bool(addresses_in_place(table, names).all())
     )
 
 

@@ -7,16 +7,18 @@ from typing import TypeVar
 import numpy as np
 
 from fastols.engine.blocks import Block
+from fastols.engine.buffers import address_of
 from fastols.engine.groups import GroupIndex, Keys
-from fastols.engine.inputs import Inputs, address_of
+from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
 from fastols.engine.reading import Reading
 from fastols.engine.reduce import changed_rows
 from fastols.formula.design import Part
 from fastols.frames.arrays import new_doubles
 from fastols.inference.fitted import Fitted
+from fastols.kernels.basis import SPARE_COLUMNS, RowModels
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.rowpass import OUTPUTS, SPARE_COLUMNS, RowModels, pass_rows
+from fastols.kernels.rowpass import OUTPUTS, pass_rows, sum_score_products
 from fastols.kernels.state import DIGEST, DIGEST_MODULUS, HIGH, LOW
 from fastols.kernels.tiles import Rows, new_tile
 
@@ -55,11 +57,22 @@ def evaluate_rows(
     size = int(starts[-1])
     found = {name: new_doubles(size) for name in names}
     addresses = [address_of(found[name]) if name in found else 0 for name in OUTPUTS]
-    found["mapped"] = new_doubles(models.maps.shape[2], size)
+    found["mapped"] = new_doubles((models.maps.shape[2], size))
     addresses += map(address_of, found["mapped"])
     digests, tile = np.empty(len(run_models)), new_tile(len(models.columns) + SPARE_COLUMNS)
     pass_rows(rows, starts, run_models, models, refitted, np.array(addresses), digests, tile)
     return found, digests
+
+
+def sum_scores(
+    rows: Rows, starts: Ints, run_models: Ints, models: RowModels, power: int
+) -> tuple[dict[str, Floats], Floats]:
+    """Under ``meat``, each run's part of an HC covariance; then its digest."""
+    p = models.estimate.shape[1]
+    meat, digests = np.zeros((len(run_models), p, p)), np.empty(len(run_models))
+    scratch = new_tile(p + 1 + SPARE_COLUMNS), np.empty((p, p))
+    sum_score_products(rows, starts, run_models, models, power, meat, digests, *scratch)
+    return {"meat": meat}, digests
 
 
 @dataclass
@@ -115,10 +128,14 @@ class RowPass:
                 )
             rows = self.loader.rows(inputs, [lane % design.n_variants])
             starts = inputs.block.runs.starts
-            values, digests = evaluate_rows(
-                rows, starts, self.solved[models], self.row_models, self.names, refitted
+            yield View(
+                inputs, lane, models, *self.evaluate(rows, starts, self.solved[models], refitted)
             )
-            yield View(inputs, lane, models, values, digests)
+
+    def evaluate(
+        self, rows: Rows, starts: Ints, models: Ints, refitted: bool
+    ) -> tuple[dict[str, Floats], Floats]:
+        return evaluate_rows(rows, starts, models, self.row_models, self.names, refitted)
 
     def reread(
         self, reading: Reading, title: str, work: Callable[[Block, Iterator[View]], Result]

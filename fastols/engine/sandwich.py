@@ -14,11 +14,12 @@ from fastols.engine.loading import reduce_columns
 from fastols.engine.ordering import ranks_of
 from fastols.engine.reading import Reading
 from fastols.engine.reduce import Totals
-from fastols.engine.rows import RowPass, View
+from fastols.engine.rows import RowPass, View, sum_scores
 from fastols.frames.arrays import canonical, from_numpy
 from fastols.inference.fitted import Fitted, Sandwich
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.state import INVALID, NOBS, WEIGHT, State
+from fastols.kernels.state import NOBS, WEIGHT, State
+from fastols.kernels.tiles import Rows
 
 _PENDING_CLUSTERS = 2**19
 
@@ -28,45 +29,49 @@ def _new_totals(fitted: Fitted) -> Totals:
     return Totals(State.empty(fitted.size, p, 0, p), factored=False)
 
 
-def _sandwich(fitted: Fitted, totals: State, factor: Floats | float, df: Floats) -> Sandwich:
-    """Uncentre the sums of products, and scale them."""
-    upper, means = np.triu(totals.triangle), totals.means
-    meat = upper + np.triu(upper, 1).transpose(0, 2, 1)
-    meat += totals.counts[:, WEIGHT, None, None] * means[:, :, None] * means[:, None, :]
-    meat *= np.where(totals.counts[:, INVALID] == 0, factor, np.nan)[:, None, None]
+def _sandwich(fitted: Fitted, upper: Floats, factor: Floats | float, df: Floats) -> Sandwich:
+    """Scale the meat, and fill it in from its upper triangle."""
+    meat = np.where(np.tri(upper.shape[1], dtype=np.bool_), upper.transpose(0, 2, 1), upper)
+    meat *= np.reshape(factor, (-1, 1, 1))
     meat[fitted.residual_norm == 0] = np.eye(meat.shape[1])  # Any will do, as σ is 0.
-    return Sandwich(meat, df)
+    return Sandwich(np.ascontiguousarray(meat), df)
 
 
-def _scaled_residuals(view: View, fitted: Fitted) -> Floats:
-    return view.values["weight"] * view.values["resid"] / view.spread(fitted.sigma)
+def _uncentred(totals: Totals) -> Floats:
+    state = totals.finish()
+    return (
+        state.triangle
+        + state.counts[:, WEIGHT, None, None] * state.means[:, :, None] * state.means[:, None, :]
+    )
+
+
+class _ScorePass(RowPass):
+    def __init__(self, fitted: Fitted, keys: Keys, power: int) -> None:
+        super().__init__(fitted, keys, ())
+        self.power = power
+
+    def evaluate(
+        self, rows: Rows, starts: Ints, models: Ints, refitted: bool
+    ) -> tuple[dict[str, Floats], Floats]:
+        return sum_scores(rows, starts, models, self.row_models, self.power)
 
 
 def heteroskedastic(reading: Reading, keys: Keys, fitted: Fitted, kind: str) -> Sandwich:
-    power = {"HC2": 1, "HC3": 2}.get(kind, 0)
-
-    def work(view: View) -> tuple[State, Ints]:
-        weights = np.square(_scaled_residuals(view, fitted))
-        if power:
-            room = 1 - view.values["leverage"]
-            weights /= room**power
-            weights[room == 0] = np.inf  # A row that fits itself says nothing of its variance.
-        return reduce_columns(view.values["mapped"], weights, view.starts), view.models
-
-    totals = _new_totals(fitted)
-    names = ["resid", "weight", *["leverage"] * bool(power)]
-    for state, models in RowPass(fitted, keys, names, fitted.whitening).reread_each(
-        reading, "Robust errors", work
+    score_pass = _ScorePass(fitted, keys, power={"HC2": 1, "HC3": 2}.get(kind, 0))
+    meat = np.zeros_like(score_pass.row_models.inverse)
+    for models, piece in score_pass.reread_each(
+        reading, "Robust errors", lambda view: (view.models, view.values["meat"])
     ):
-        totals.add(state, models)
-    factor = fitted.nobs / fitted.df_resid if kind == "HC1" else 1.0
-    return _sandwich(fitted, totals.finish(), factor, fitted.df_resid)
+        meat[models] += piece
+    return _sandwich(
+        fitted, meat, fitted.nobs / fitted.df_resid if kind == "HC1" else 1.0, fitted.df_resid
+    )
 
 
 def _scores(view: View, fitted: Fitted) -> Floats:
     """(p, rows), with zeros for the rows that are not usable."""
     scores = view.values["mapped"]
-    scores *= _scaled_residuals(view, fitted)
+    scores *= view.values["weight"] * view.values["resid"] / view.spread(fitted.sigma)
     np.copyto(scores, 0.0, where=np.isnan(scores))
     return scores
 
@@ -107,7 +112,7 @@ def clustered(reading: Reading, keys: Keys, fitted: Fitted, cluster: str) -> San
     n_clusters = totals.finish().counts[:, NOBS]
     df = np.where(n_clusters > 1, n_clusters - 1, np.nan)
     return _sandwich(
-        fitted, totals.state, n_clusters / df * (fitted.nobs - 1) / fitted.df_resid, df
+        fitted, _uncentred(totals), n_clusters / df * (fitted.nobs - 1) / fitted.df_resid, df
     )
 
 
@@ -133,7 +138,7 @@ def newey_west(
         order = np.lexsort([*ranks, np.asarray(models)])
         scores = np.hstack([scores for _, scores in pieces]).take(order, axis=1)
         _add_window_sums(totals, scores, np.asarray(models)[order], min(lags, len(order)))
-    return _sandwich(fitted, totals.finish(), 1 / (lags + 1), fitted.df_resid)
+    return _sandwich(fitted, _uncentred(totals), 1 / (lags + 1), fitted.df_resid)
 
 
 def _add_window_sums(totals: Totals, scores: Floats, models: Ints, lags: int) -> None:

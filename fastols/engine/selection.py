@@ -11,6 +11,7 @@ from fastols.engine.memory import check_memory
 from fastols.errors import FormulaError, shorten
 from fastols.formula.degrees import hierarchy
 from fastols.formula.design import Model
+from fastols.inference.anova import sum_by_term
 from fastols.inference.fitted import Fitted, column_noise, solve_columns
 from fastols.inference.status import TOO_FEW_ROWS, own_coefficients
 from fastols.kernels import search
@@ -82,7 +83,7 @@ def _check_coding(model: Model, forced: Flags, keeps_hierarchy: bool) -> None:
 
 
 def _problems(model: Model, rules: search.Rules, state: State, noise: Floats) -> search.Problems:
-    columns, edges = model.positions, rules.first_column
+    columns = model.positions
     full = solve_columns(state, columns, noise, threads=1)
     means = np.where(np.array(columns) < 0, 1.0, state.means[:, columns])
     triangle = np.where(np.array(columns) < 0, 0.0, state.triangle[:, :, columns])
@@ -91,19 +92,17 @@ def _problems(model: Model, rules: search.Rules, state: State, noise: Floats) ->
         np.ldexp(root, -np.frexp(np.abs(root).max(axis=1, keepdims=True))[1])
     )
     exact = full.summary[:, RESIDUAL] == 0
-
-    def by_term(values: np.ndarray) -> np.ndarray:
-        return np.diff(np.pad(values.cumsum(axis=1), ((0, 0), (1, 0)))[:, edges], axis=1)
-
     return search.Problems(
         root=root,
         norms=np.linalg.norm(root, axis=1),
         precision=noise,
-        sizes=np.ascontiguousarray(by_term(own_coefficients(model, state))),
+        sizes=np.ascontiguousarray(sum_by_term(model, own_coefficients(model, state)), np.int64),
         nobs=np.where(state.counts[:, INVALID] == 0, state.counts[:, NOBS], 0).astype(np.int64),
         degenerate=exact | (full.summary[:, RANK] < len(columns) - 1),
         exact=exact,
-        order=_search_order(by_term(np.nan_to_num(full.estimate / full.unit_error) ** 2), rules),
+        order=_search_order(
+            sum_by_term(model, np.nan_to_num(full.estimate / full.unit_error) ** 2), rules
+        ),
     )
 
 

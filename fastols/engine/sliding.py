@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from fastols.engine import accuracy
 from fastols.engine.blocks import Block
+from fastols.engine.buffers import address_of
 from fastols.engine.fitting import Request
 from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
@@ -20,7 +21,7 @@ from fastols.engine.reduce import Totals
 from fastols.engine.rows import evaluate_rows, row_models
 from fastols.engine.spans import Window, month_numbers, window_bounds
 from fastols.formula.design import Model
-from fastols.frames.arrays import canonical, flags_of, from_numpy
+from fastols.frames.arrays import canonical, flags_of, from_numpy, new_doubles
 from fastols.inference.fitted import Fitted
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
@@ -89,17 +90,18 @@ class Sliding:
         )
         # Tables are made later, from copies that the caller cannot change.
         inputs = Inputs(block, model.design.levels)
-        self.columns = {
-            value: inputs[value].copy() if positions is None else inputs[value]
-            for value in model.design.inputs
-        }
+        self.columns = [inputs[value] for value in model.design.inputs]
+        if positions is None:
+            self.columns = [
+                np.positive(column, out=new_doubles(len(column))) for column in self.columns
+            ]
         self.chunk = max(64, _CHUNK_BYTES // self.loader.new_state(0).bytes_each)
         self.stride = max(self.chunk // 8, math.isqrt(self.size))
         self.summaries: dict[bool, State] = {}
 
     def rows_from(self, first: int) -> Rows:
-        rows = self.loader.rows(self.columns, [0])
-        return rows._replace(addresses=rows.addresses + 8 * first)
+        addresses = np.array([list(map(address_of, self.columns))]) + 8 * first
+        return self.loader.template._replace(addresses=addresses)
 
     def map(
         self,

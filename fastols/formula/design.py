@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fastols.errors import DataError, shorten
 from fastols.formula.coding import INTERCEPT, CodedTerm, code_terms
 from fastols.formula.expressions import LEARNT, NUMERIC, Kinds, kind_of, require_number
@@ -72,7 +74,7 @@ class Design:
         return variants // stride % len(self.each[side])
 
     def alternatives(self, side: str, variants: Sequence[int]) -> list[Node]:
-        return [self.each[side][self.choices(side, variant)] for variant in variants]
+        return [self.each[side][k] for k in self.choices(side, np.array(variants, int)).tolist()]
 
     @cached_property
     def learnt(self) -> list[Node]:
@@ -206,8 +208,17 @@ def presence(name: str) -> Node:
     return Node("call", "presence", (Node("name", name),))
 
 
+def _is_placeholder(value: Input) -> bool:
+    return isinstance(value, Node) and value.kind == "each"
+
+
 def varies(column: Column) -> bool:
-    return any(isinstance(part.input, Node) and part.input.kind == "each" for part in column)
+    return any(_is_placeholder(part.input) for part in column)
+
+
+def _in_order(inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """Each once, with those that change with each(…) last."""
+    return tuple(sorted(dict.fromkeys(inputs), key=_is_placeholder))
 
 
 def new_design(
@@ -224,7 +235,7 @@ def new_design(
     inputs = [*levels, *(part.input for column in (*distinct, *watched) for part in column)]
     inputs += [weight] if weight else []
     inputs += [presence(name) for name in required]
-    return Design(tuple(distinct), watched, tuple(dict.fromkeys(inputs)), levels, weight, each)
+    return Design(tuple(distinct), watched, _in_order(inputs), levels, weight, each)
 
 
 def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()) -> Design:
@@ -240,7 +251,7 @@ def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()
             inputs.append(value)
     columns = tuple((Part(node),) for node in nodes)
     used = like.weights and Node("chain", ("!=",), (like.weights, Node("number", 0)))
-    distinct = tuple(dict.fromkeys([*inputs, *nodes, *([used] if used else [])]))
+    distinct = _in_order([*inputs, *nodes, *([used] if used else [])])
     return replace(like, columns=columns, watched=(), inputs=distinct, weights=used)
 
 

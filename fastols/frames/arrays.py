@@ -143,9 +143,8 @@ def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> 
         kind, data = pa.bool_(), _bitmap(values)
     else:
         kind, data = _ARROW_TYPES[values.dtype], pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(
-        kind, len(values), [None if valid is None else _bitmap(valid), data]
-    )
+    complete = valid is None or np.count_nonzero(valid) == len(values)
+    return pa.Array.from_buffers(kind, len(values), [None if complete else _bitmap(valid), data])  # type: ignore[arg-type]
 
 
 def from_anything(values: Any) -> pa.Array | pa.ChunkedArray:
@@ -175,6 +174,11 @@ def from_texts(texts: tuple[str, ...]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
-def new_doubles(*shape: int) -> NDArray[np.float64]:
-    """Uninitialised doubles from Arrow's pool, which reuses pages where ``malloc`` returns them."""
-    return np.ndarray(shape, np.float64, pa.allocate_buffer(8 * math.prod(shape)))
+def new_doubles(shape: int | tuple[int, ...]) -> NDArray[np.float64]:
+    """Like ``np.empty``, but large arrays come from Arrow's pool, whose pages are already mapped."""
+    size = shape if isinstance(shape, int) else math.prod(shape)
+    return (
+        np.empty(shape)
+        if size < 2**13
+        else np.ndarray(shape, np.float64, pa.allocate_buffer(8 * size))
+    )

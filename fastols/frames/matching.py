@@ -54,7 +54,8 @@ class Matched(Source):
                 ]
                 yield pa.Table.from_arrays(columns, list(own))
 
-        return Scan(pa.schema(fields), read, scan.n_rows, scan.streams)
+        in_memory = None if scan.table is None else next(read(0))
+        return Scan(pa.schema(fields), read, scan.n_rows, in_memory)
 
     def _checked(self, field: pa.Field, expected: pa.DataType | None) -> pa.Field:
         if expected is None or pa.types.is_null(expected):

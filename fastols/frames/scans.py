@@ -30,13 +30,13 @@ class Scan:
     schema: pa.Schema
     read: Callable[[int], Iterable[pa.Table]]
     n_rows: int | None = None
-    streams: bool = True  # Whether reading takes memory, as it does unless the table is in it.
+    table: pa.Table | None = None  # All the rows, if they are in memory.
     # The values of each ordered dictionary, in order, as far as they have been read.
     categories: dict[str, pa.Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: pa.Table) -> "Scan":
-        return cls(table.schema, lambda size: [table], table.num_rows, streams=False)
+        return cls(table.schema, lambda size: [table], table.num_rows, table)
 
     def blocks(self, size: int, ordered: Sequence[str] = ()) -> Iterator[pa.Table]:
         """The rows, in blocks of about ``size``. Notes the categories of the ``ordered`` columns."""
@@ -81,7 +81,8 @@ def _pieces(table: pa.Table, size: int) -> Iterator[pa.Table]:
     if 2 * table.num_rows >= size * column.num_chunks:
         edges = np.cumsum([0, *map(len, column.chunks)]).tolist()
     for start, stop in pairwise(edges):
-        cuts = np.linspace(start, stop, -((start - stop) // size) + 1).astype(int).tolist()
+        count = -((start - stop) // size)
+        cuts = [start + (stop - start) * k // max(count, 1) for k in range(count + 1)]
         yield from (table.slice(a, b - a) for a, b in pairwise(cuts))
 
 

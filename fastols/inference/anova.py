@@ -22,19 +22,20 @@ class SumsOfSquares(NamedTuple):
     columns: dict[str, Floats]  # Each (models, sources).
 
 
-def _membership(model: Model) -> Floats:
-    """(coefficients, terms): 1 where a coefficient is the term's."""
-    membership = np.zeros((len(model.coefficients), len(model.terms)))
+def sum_by_term(model: Model, values: np.ndarray) -> Floats:
+    """From (models, coefficients) to (models, terms). A product would leave BLAS threads spinning."""
+    sums = np.zeros((len(model.terms), len(values)))
     for place, members in enumerate(model.members.values()):
-        membership[members, place] = 1.0
-    return membership
+        if members:
+            values[:, members[0] : members[-1] + 1].sum(axis=1, out=sums[place])
+    return sums.T
 
 
 def included_terms(fitted: Fitted) -> Flags:
     """(models, terms): false for those that a search left out."""
     if not fitted.selected:
         return np.ones((fitted.size, len(fitted.model.terms)), np.bool_)
-    return fitted.included @ _membership(fitted.model) > 0
+    return sum_by_term(fitted.model, fitted.included) > 0
 
 
 def _solve_some(fitted: Fitted, coefficients: Sequence[int]) -> Solution:
@@ -47,10 +48,8 @@ def _solve_some(fitted: Fitted, coefficients: Sequence[int]) -> Solution:
 
 
 def _sequential(fitted: Fitted) -> tuple[Floats, Floats]:
-    membership = _membership(fitted.model)
-    return fitted.kept @ membership, np.where(
-        fitted.kept, fitted.detail.effects**2, 0.0
-    ) @ membership
+    squares = np.where(fitted.kept, fitted.detail.effects**2, 0.0)
+    return sum_by_term(fitted.model, fitted.kept), sum_by_term(fitted.model, squares)
 
 
 def _marginal(fitted: Fitted) -> tuple[Floats, Floats]:
@@ -138,12 +137,12 @@ def _inflation(fitted: Fitted, terms: Sequence[Sequence[int]]) -> tuple[Floats, 
 
 def variance_inflation(fitted: Fitted) -> dict[str, Floats]:
     """Each (models, terms). A term is aliased if it has fewer columns than R would give it."""
-    model, membership = fitted.model, _membership(fitted.model)
+    model = fitted.model
     df, vif = _inflation(fitted, list(model.members.values()))
-    vif[df < own_coefficients(model, fitted.state) @ membership] = np.nan
+    vif[df < sum_by_term(model, own_coefficients(model, fitted.state))] = np.nan
     if (hidden := all_baseless(model, fitted.state, fitted.noise)) is not None:
         # Beside an interaction, a VIF depends on which level is the baseline.
-        terms = hidden @ membership > 0
+        terms = sum_by_term(model, hidden) > 0
         crossed = np.array([len(term.variables) > 1 for term in model.terms])
         vif[terms & (terms & crossed).any(axis=1, keepdims=True)] = np.nan
     df[~fitted.has_estimates] = np.nan

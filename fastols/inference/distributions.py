@@ -24,7 +24,12 @@ def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
             rows = some.start + np.flatnonzero(large)
             tails[rows] = _by_scipy(values[rows], numerator[rows, None], denominator[rows, None])
 
-    over_ranges(compute, len(values), 40 * max(1, values.shape[1]), threads)
+    over_ranges(
+        compute,
+        len(values),
+        (30 + 100 * bool(len(df2) and df2[0] > MAX_DF_DENOMINATOR)) * max(1, values.shape[1]),
+        threads,
+    )
     return tails.reshape(f.shape)
 
 

@@ -12,7 +12,7 @@ from fastols.formula.design import Column, Model, varies
 from fastols.formula.syntax import Node
 from fastols.inference.status import TOO_FEW_ROWS, all_baseless, find_status
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
-from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, solve
+from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, factorise, solve
 from fastols.kernels.state import NOBS, State
 from fastols.kernels.threads import over_ranges
 from fastols.kernels.triangles import DOUBLE_NOISE, SINGLE_NOISE
@@ -26,16 +26,26 @@ class Sandwich(NamedTuple):
 
 
 def solve_columns(
-    state: State, columns: Sequence[int] | Ints, noise: Floats, threads: int, detailed: bool = False
+    state: State,
+    columns: Sequence[int] | Ints,
+    noise: Floats,
+    threads: int,
+    detailed: bool = False,
+    factored: bool = True,
 ) -> Solution:
-    """Regress the last of some columns of each state on the others."""
+    """Regress the last of some columns of each state on the others, factoring it if need be."""
     solution, chosen = Solution.empty(state.size, len(columns) - 1, detailed), np.array(columns)
     noise = np.ascontiguousarray(noise)
 
     def solve_some(some: slice) -> None:
-        solve(state.take(some), chosen, noise[some], solution.take(some))
+        own = state.take(some)
+        if not factored:
+            factorise(own)
+        solve(own, chosen, noise[some], solution.take(some))
 
-    over_ranges(solve_some, state.size, 20 + len(columns) ** 3 / 5, threads)
+    over_ranges(
+        solve_some, state.size, 15 + 2 * len(columns) ** 2 + len(columns) ** 3 / 50, threads
+    )
     return solution
 
 
@@ -110,7 +120,7 @@ class Fitted:
         """Note which group each model is of, given that each has as many."""
         lanes = self.size // max(n_groups, 1)
         return replace(
-            self, group=np.arange(n_groups).repeat(lanes), lane=np.arange(self.size) % max(lanes, 1)
+            self, group=np.arange(n_groups).repeat(lanes), lane=np.tile(np.arange(lanes), n_groups)
         )
 
     def take(self, models: Ints) -> "Fitted":

@@ -34,9 +34,11 @@ class _Spans:
         )
         return solution.summary[:, RANK], len(columns)
 
-    def _holds(self, outer: int, inner: int) -> Flags:
+    def _holds(self, outer: int, inner: int) -> Flags | np.bool_:
         larger, smaller = self.models[outer], self.models[inner]
         listed = set(smaller.model.positions) <= set(larger.model.positions)
+        if not listed and not len(self.dependent):
+            return np.False_
         holds = np.full(larger.size, listed)
         groups = self.dependent[larger.rank[self.dependent] >= smaller.rank[self.dependent]]
         if not listed and len(groups):
@@ -51,12 +53,12 @@ def nested_tests(models: Sequence[Fitted]) -> list[dict[str, Floats]]:
     residual_dfs = [fitted.df_resid for fitted in models]
     tests = [dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))]
     for k in range(1, len(models)):
-        nested = np.where(spans.holds(k, k - 1) | spans.holds(k - 1, k), 0.0, np.nan)
+        nested = np.where(spans.holds(k, k - 1) | spans.holds(k - 1, k), np.zeros(size), np.nan)
         variance, df_resid = np.full(size, np.nan), np.full(size, np.inf)
         for outer in range(len(models)) if (nested == 0).any() else ():
-            larger = (
-                spans.holds(outer, k) & spans.holds(outer, k - 1) & (residual_dfs[outer] < df_resid)
-            )
+            if not np.any(larger := spans.holds(outer, k) & spans.holds(outer, k - 1)):
+                continue
+            larger = larger & (residual_dfs[outer] < df_resid)
             np.copyto(variance, variances[outer], where=larger)
             np.copyto(df_resid, residual_dfs[outer], where=larger)
         df = models[k].rank - models[k - 1].rank + nested

@@ -11,6 +11,7 @@ from fastols.inference.fitted import Fitted
 from fastols.inference.status import baseless
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.quadratics import wald_statistics
+from fastols.kernels.threads import over_ranges
 
 
 def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Floats]:
@@ -22,7 +23,13 @@ def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Flo
     size = max(loadings.shape[1:])
     meat = np.empty((0, 0, 0)) if fitted.sandwich is None else fitted.sandwich.meat
     out = np.empty((fitted.size, 2))
-    wald_statistics(loadings, gaps, meat, out, np.empty((size + 1, size)))
+
+    def test_some(some: slice) -> None:
+        wald_statistics(
+            loadings[some], gaps[some], meat[some], out[some], np.empty((size + 1, size))
+        )
+
+    over_ranges(test_some, fitted.size, 20 + 2 * size**3, fitted.threads)
     statistic, df = out.T
     if fitted.sandwich is not None:  # G clusters estimate at most G − 1 directions.
         statistic = np.where(df <= fitted.sandwich.df, statistic, np.nan)
@@ -37,7 +44,7 @@ def wald_test(fitted: Fitted, restrictions: Sequence[Restriction]) -> dict[str, 
     targets = np.array([one.target for one in restrictions])
     scaled = weights * fitted.model.units
     loadings = scaled @ fitted.root_covariance
-    gaps = np.nan_to_num(fitted.solution.estimate) @ scaled.T - targets
+    gaps = np.einsum("mp,qp->mq", np.nan_to_num(fitted.solution.estimate), scaled) - targets
     undefined = ~fitted.has_estimates
     for one, named in zip(restrictions, weights != 0, strict=True):
         undefined |= _unknown(fitted, one)[:, named].any(axis=1)

@@ -45,7 +45,7 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Let kernels call a function. It stays an ordinary function for Python."""
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
 def cache_folders() -> list[Path]:

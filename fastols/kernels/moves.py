@@ -10,6 +10,11 @@ from fastols.kernels.compiler import Floats, Indices, Ints, kernel, routine
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)  # What ``widen`` can read.
 
+# The positions, in words, of fields in Arrow's stable C structures ArrowSchema and ArrowArray.
+_FORMAT, _SCHEMA_CHILDREN = 0, 5
+_NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN = 1, 2, 5, 6
+_FLOAT64_FORMAT = ord("g")
+
 
 def _reader(number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -44,6 +49,20 @@ def widen(address: int, kind: int, validity: int, offset: int, out: Floats) -> N
             if bits != 255:
                 for i in range(max(0, byte * 8 - offset), min(len(out), byte * 8 + 8 - offset)):
                     out[i] = out[i] if bits >> ((offset + i) & 7) & 1 else np.nan
+
+
+@kernel
+def find_doubles(schema: int, array: int, out: Ints) -> None:
+    """Read the addresses of a batch's plain float64 columns from Arrow's C structures."""
+    for j in range(len(out)):
+        field, column = (
+            _int64(_int64(schema, _SCHEMA_CHILDREN), j),
+            _int64(_int64(array, _CHILDREN), j),
+        )
+        if _byte(_int64(field, _FORMAT), 0) == _FLOAT64_FORMAT:
+            buffers = _int64(column, _BUFFERS)
+            if _int64(column, _NULL_COUNT) == 0 or _int64(buffers, 0) == 0:
+                out[j] = _int64(buffers, 1) + 8 * _int64(column, _OFFSET)
 
 
 @kernel

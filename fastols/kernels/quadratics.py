@@ -98,6 +98,8 @@ def log_inflations(
 
 @routine
 def _log_determinant(rows: Floats, triangle: Floats, row: Floats) -> float:
+    if len(rows) == 1 and 1e-280 < _dot(rows[0], rows[0]) < 1e280:
+        return math.log(_dot(rows[0], rows[0]))
     for i in range(len(rows)):
         for j in range(len(rows)):
             triangle[i, j] = 0.0

@@ -1,7 +1,15 @@
 """The gradient Xᵀr in twice the precision of a double, for one step of iterative refinement."""
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.tiles import TILE_ROWS, Rows, load_column, load_weights, n_vectors
+from fastols.kernels.tiles import (
+    TILE_ROWS,
+    WEIGHTS,
+    Rows,
+    load_weights,
+    locate_column,
+    n_vectors,
+    read,
+)
 from fastols.kernels.vectors import LANES, Vector, Vectors, as_vectors, fused, splat, where
 
 Pair = tuple[Vector, Vector]  # A value held as an unevaluated sum: high word, low word.
@@ -50,14 +58,14 @@ def sum_gradients(
                 lanes[0, k] = lanes[1, k] = splat(0.0)
             for start in range(starts[run], starts[run + 1], TILE_ROWS):
                 count = min(TILE_ROWS, starts[run + 1] - start)
-                load_weights(rows, variant, start, count, x[-1])
+                load_weights(rows, variant, start, count, x, False)
                 for k in range(len(columns)):
-                    if columns[k] >= 0:
-                        load_column(rows, variant, columns[k], start, count, x[k])
+                    address = locate_column(
+                        rows, variant, max(columns[k], 0), start, count, tile, k
+                    )
                     for v in range(n_vectors(count)):
-                        x[k, v] = where(
-                            x[-1, v] != 0.0, x[k, v] if columns[k] >= 0 else splat(1.0), 0.0
-                        )
+                        value = read(address, v, count) if columns[k] >= 0 else splat(1.0)
+                        x[k, v] = where(x[WEIGHTS, v] != 0.0, value, 0.0)
                 _add_tile(x, n_vectors(count), estimate[slot], scale[slot], lanes)
             _sum_lanes(sums, shift[slot], gradient[item])
             item += 1
@@ -73,7 +81,7 @@ def _add_tile(x: Vectors, size: int, estimate: Floats, scale: float, sums: Vecto
             high, low = add_pairs(high, low, term_high, term_low)
         high, low = add_pairs(high * scale, splat(0.0), low * scale, splat(0.0))
         x[p, v] = high  # The response's place takes the residual, which gives the sum of w·r².
-        high, low = _times(high, low, x[-1, v])
+        high, low = _times(high, low, x[WEIGHTS, v])
         for j in range(p + 1):
             term_high, term_low = _times(high, low, x[j, v])
             sums[0, j], sums[1, j] = add_pairs(sums[0, j], sums[1, j], term_high, term_low)

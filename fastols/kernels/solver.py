@@ -89,6 +89,7 @@ def cholesky(state: State, scratch: Floats) -> None:
                     lower[i, i], pivot = where(varies, root, 0.0), where(varies, 1.0 / root, 0.0)
                 else:
                     lower[j, i] = rest * pivot
+                scatter(state.triangle, (model, j, i), splat(0.0))
                 scatter(state.triangle, (model, i, j), lower[j, i])
 
 
@@ -138,13 +139,14 @@ def _load_triangle(
 ) -> None:
     """Build the R of the chosen columns, uncentred, each scaled by a power of two to about 1.
 
-    The state's R lacks only the row of means, √W·(1, mean), which takes its place on top if there
-    is an intercept. Every other row is rotated in; that costs little where it is in place already.
+    The state's R lacks only the row of means, √W·(1, mean), which goes on top. For any columns but
+    the intercept and the state's own in order, the rows are then rotated back into a triangle.
     """
-    size, row = len(columns), work[_ROW]
+    size, row, in_place = len(columns), work[_ROW], True
     root_weight = sqrt(gather(state.counts, (model, WEIGHT)))
     for k in range(size):
         j = columns[k]
+        in_place &= j == k - 1
         mean, peak = splat(1.0), splat(1.0)
         if j >= 0:
             mean = gather(state.moments, (model, SHIFT, j)) + gather(
@@ -157,19 +159,45 @@ def _load_triangle(
         work[_SCALE, k] = where(peak > 0.0, unit(peak * root_weight), 1.0)
         row[k] = root_weight * mean * work[_SCALE, k]
         work[_NOISE, k], work[_CENTRED, k] = row[k] * row[k], splat(0.0)
-        for i in range(size):
-            triangle[k, i] = splat(0.0)
-    rotate_in(triangle, row, 0)
-    for i in range(state.triangle.shape[1]):
-        for k in range(size):
-            row[k] = splat(0.0)
-            if columns[k] >= i:
-                row[k] = gather(state.triangle, (model, i, columns[k])) * work[_SCALE, k]
-                work[_CENTRED, k] = muladd(row[k], row[k], work[_CENTRED, k])
-        rotate_in(triangle, row, 0)
+    if in_place:
+        _copy_rows(state, model, triangle, work)
+    else:
+        _rotate_rows(state, model, columns, triangle, work)
     for k in range(size):
         work[_NOISE, k] = sqrt(work[_NOISE, k] + work[_CENTRED, k])  # ‖x‖, until τ is applied.
         work[_DOUBLE_NOISE, k] = work[_NOISE, k] * DOUBLE_NOISE
+
+
+@routine
+def _state_entry(state: State, model: int, i: int, j: int, work: Vectors, k: int) -> Vector:
+    """An entry of the state's R, scaled for position k, toward whose centred norm it counts."""
+    entry = gather(state.triangle, (model, i, j)) * work[_SCALE, k]
+    work[_CENTRED, k] = muladd(entry, entry, work[_CENTRED, k])
+    return entry
+
+
+@routine
+def _copy_rows(state: State, model: int, triangle: Vectors, work: Vectors) -> None:
+    for k in range(len(triangle)):
+        triangle[0, k] = work[_ROW, k]
+        for i in range(k):
+            triangle[i + 1, k] = _state_entry(state, model, i, k - 1, work, k)
+
+
+@routine
+def _rotate_rows(state: State, model: int, columns: Ints, triangle: Vectors, work: Vectors) -> None:
+    size, row = len(columns), work[_ROW]
+    for i in range(size):
+        for k in range(i, size):
+            triangle[i, k] = splat(0.0)
+    for i in range(-1, state.triangle.shape[1]):
+        for k in range(size if i >= 0 else 0):
+            row[k] = (
+                _state_entry(state, model, i, columns[k], work, k)
+                if columns[k] >= i
+                else splat(0.0)
+            )
+        rotate_in(triangle, row, 0)
 
 
 @routine
@@ -196,8 +224,10 @@ def _add_inverse_column(
     for i in range(j + 1):
         entry = work[_SLOPE, i] * work[_PIVOT, j]
         work[_VARIANCE, i] = muladd(entry, entry, work[_VARIANCE, i])
-    factor = where(left_out, 0.0, where(dropped, -1.0 / work[_SCALE, j], 0.0 - work[_PIVOT, j]))
     for i in range(inverse.shape[1]):
+        factor = where(
+            left_out, 0.0, where(dropped, 0.0 - unit(work[_SCALE, j]), 0.0 - work[_PIVOT, j])
+        )
         entry = work[_SLOPE, i] * work[_SCALE, i] * factor if i <= j else splat(0.0)
         scatter(inverse, (model, i, j), entry)
 
@@ -213,7 +243,7 @@ def _write_solution(
     model: int,
 ) -> None:
     p = len(triangle) - 1
-    unscale = 1.0 / work[_SCALE, p]
+    unscale = unit(work[_SCALE, p])
     floor = rounding_noise(work[_SLOPE], work[_DOUBLE_NOISE], p)
     residual = magnitude(triangle[p, p])
     exact = (residual <= floor) | (df <= 0.0)

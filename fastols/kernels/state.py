@@ -1,14 +1,23 @@
 """The state: all that a model needs to know of its rows, and how two states merge."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
 from fastols.kernels.triangles import rotate_in
-from fastols.kernels.vectors import maximum, minimum
+from fastols.kernels.vectors import (
+    LANES,
+    address_of,
+    first_lanes,
+    load,
+    maximum,
+    minimum,
+    muladd,
+    store,
+)
 
 # Along ``counts``. INVALID is zero unless a usable row is not finite; DIGEST is a checksum of the
 # rows that does not depend on their order.
@@ -21,11 +30,14 @@ DIGEST_MODULUS = 2.0**48
 SHIFT, OFFSET, LOW, HIGH = range(4)
 
 
+Allocator = Callable[[tuple[int, ...]], Floats]
+
+
 class State(NamedTuple):
     """The states of many models, along the first axis of each array.
 
-    ``triangle`` is upper triangular. It holds either the weighted cross-products C of the centred
-    columns or, once ``factored``, the R with RᵀR = C.
+    ``triangle`` holds either the weighted cross-products C of the centred columns, on and above
+    its diagonal, or, once ``factored``, the upper triangular R with RᵀR = C.
     """
 
     counts: Floats  # (models, 6)
@@ -34,9 +46,11 @@ class State(NamedTuple):
     triangle: Floats  # (models, width, width)
 
     @classmethod
-    def empty(cls, models: int, columns: int, levels: int, width: int) -> "State":
+    def empty(
+        cls, models: int, columns: int, levels: int, width: int, allocate: Allocator = np.empty
+    ) -> "State":
         shapes = (N_COUNTS,), (4, columns), (levels,), (width, width)
-        return cls(*[np.empty((models, *shape)) for shape in shapes])
+        return cls(*[allocate((models, *shape)) for shape in shapes])
 
     @classmethod
     def concatenate(cls, states: Sequence["State"]) -> "State":
@@ -44,14 +58,12 @@ class State(NamedTuple):
             states[0] if len(states) == 1 else cls(*map(np.concatenate, zip(*states, strict=True)))
         )
 
-    def like(self, models: int) -> "State":
-        return State(*[np.empty((models, *array.shape[1:])) for array in self])
+    def like(self, models: int, allocate: Allocator = np.empty) -> "State":
+        return State(*[allocate((models, *array.shape[1:])) for array in self])
 
     def cleared(self) -> "State":
         """One state of this shape, of no rows."""
-        state = State(*[np.zeros((1, *array.shape[1:])) for array in self])
-        state.moments[0, LOW], state.moments[0, HIGH] = np.inf, -np.inf
-        return state
+        return State(*[np.zeros((1, *array.shape[1:])) for array in self])
 
     def take(self, models: Any) -> "State":
         return State(*[array[models] for array in self])
@@ -77,9 +89,9 @@ class State(NamedTuple):
 def clear(state: State, model: int) -> None:
     for k in range(N_COUNTS):
         state.counts[model, k] = 0.0
-    for j in range(state.moments.shape[2]):
-        state.moments[model, SHIFT, j] = state.moments[model, OFFSET, j] = 0.0
-        state.moments[model, LOW, j], state.moments[model, HIGH, j] = np.inf, -np.inf
+    for k in range(4):
+        for j in range(state.moments.shape[2]):
+            state.moments[model, k, j] = 0.0
     for level in range(state.seen.shape[1]):
         state.seen[model, level] = 0.0
     for i in range(state.triangle.shape[1]):
@@ -109,40 +121,59 @@ def merge_moments(into: State, a: int, other: State, b: int, gap: Floats) -> flo
             x[OFFSET, j] += theirs * whole * gap[j]
         else:
             x[SHIFT, j], x[OFFSET, j] = y[SHIFT, j], y[OFFSET, j] - mine * whole * gap[j]
-        x[LOW, j], x[HIGH, j] = minimum(x[LOW, j], y[LOW, j]), maximum(x[HIGH, j], y[HIGH, j])
+        x[LOW, j] = minimum(x[LOW, j], y[LOW, j]) if mine else y[LOW, j]
+        x[HIGH, j] = maximum(x[HIGH, j], y[HIGH, j]) if mine else y[HIGH, j]
     return mine * whole * theirs
 
 
 @routine
 def add_row(triangle: Floats, row: Floats, weight: float, factored: bool) -> None:
     """Add one weighted row to a triangle. The row is used up."""
-    width = len(triangle)
     if weight == 0.0:
         return
     if factored:
-        for j in range(width):
+        for j in range(len(triangle)):
             row[j] *= np.sqrt(weight)
         rotate_in(triangle, row, 0)
     else:
-        for i in range(width):
-            for j in range(i, width):
-                triangle[i, j] += weight * row[i] * row[j]
+        for j in range(len(triangle)):
+            weighted = weight * row[j]
+            for i in range(j + 1):
+                triangle[i, j] = muladd(weighted, row[i], triangle[i, j])
 
 
 @routine
 def merge(into: State, a: int, other: State, b: int, row: Floats, factored: bool) -> None:
     """Make state ``a`` that of its own rows and those of ``b``. ``row`` is scratch space."""
     mine, theirs = into.triangle[a], other.triangle[b]
-    first = into.counts[a, WEIGHT] == 0.0
-    add_row(mine, row, merge_moments(into, a, other, b, row), factored)
-    for i in range(len(mine)):
-        if factored and not first:
+    weight = merge_moments(into, a, other, b, row)
+    if factored:
+        add_row(mine, row, weight, True)
+        for i in range(len(mine)):
             for j in range(i, len(mine)):
                 row[j] = theirs[i, j]
             rotate_in(mine, row, i)
-        else:
-            for j in range(i, len(mine)):
-                mine[i, j] += theirs[i, j]
+    elif other.counts[b, WEIGHT] != 0.0:
+        for j in range(len(mine)):
+            weighted = weight * row[j]
+            for i in range(j + 1):
+                mine[i, j] += muladd(weighted, row[i], theirs[i, j])
+
+
+@routine
+def copy(into: State, a: int, other: State, b: int) -> None:
+    _copy_item(into.counts, a, other.counts, b)
+    _copy_item(into.moments, a, other.moments, b)
+    _copy_item(into.seen, a, other.seen, b)
+    _copy_item(into.triangle, a, other.triangle, b)
+
+
+@routine
+def _copy_item(into: Floats, a: int, other: Floats, b: int) -> None:
+    target, source, size = address_of(into[a]), address_of(other[b]), other[b].size
+    for k in range(0, size, LANES):
+        inside = first_lanes(size - k)
+        store(target, k, inside, load(source, k, inside))
 
 
 @kernel
@@ -153,7 +184,8 @@ def merge_states(
     for b in range(len(targets)):
         a = targets[b]
         if 0 <= a < len(started):
-            if not started[a]:
-                clear(into, a)
-                started[a] = True
-            merge(into, a, other, b, row, factored)
+            if started[a]:
+                merge(into, a, other, b, row, factored)
+            else:
+                copy(into, a, other, b)
+            started[a] = True

@@ -5,6 +5,7 @@ data, never by the number of threads, and results come back in order: the answer
 the bit however many threads there are.
 """
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,8 @@ import numpy as np
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_WORTH_THREADS, _LONGEST_PIECE = 6e5, 4e6  # Nanoseconds.
 
 
 def default_threads() -> int:
@@ -50,9 +53,11 @@ def ordered_map(
 
 def over_ranges(work: Callable[[slice], object], count: int, cost: float, threads: int) -> None:
     """Run ``work`` on slices of ``count`` items, each of which takes about ``cost`` nanoseconds."""
-    step = max(8, int(2e6 / cost) // 8 * 8)
-    if count <= step:
+    total = count * cost
+    if total < _WORTH_THREADS:
         work(slice(0, count))
         return
+    n_pieces = max(2 * math.ceil(math.log2(total / _WORTH_THREADS) + 0.01), total // _LONGEST_PIECE)
+    step = 8 * math.ceil(count / n_pieces / 8)
     pieces = (slice(start, min(count, start + step)) for start in range(0, count, step))
     deque(ordered_map(work, pieces, threads), maxlen=0)

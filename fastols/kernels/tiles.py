@@ -7,9 +7,12 @@ import numpy as np
 from fastols.kernels.compiler import Floats, Ints, routine
 from fastols.kernels.vectors import (
     LANES,
+    Vector,
     Vectors,
+    address_of,
     aligned,
     anywhere,
+    as_vectors,
     first_lanes,
     load,
     prefetch,
@@ -37,13 +40,17 @@ class Rows(NamedTuple):
     first_part: Ints  # (columns + 1)
     first_level: Ints  # (factors + 1): the factors are the first inputs.
     weight_input: int  # -1 for none
-    fixed: int  # The columns before this one are alike in all variants.
+    fixed_inputs: int  # The inputs and the columns before these are alike in all variants.
+    fixed_columns: int
+
+
+# A tile's last rows hold the weights and their roots, and what the fixed inputs gave toward those.
+WEIGHTS, ROOTS, _FIXED_WEIGHTS, _FIXED_HASHES = range(-1, -5, -1)
 
 
 def new_tile(columns: int) -> Floats:
-    """Space for some columns, then their weights, then the roots of those."""
     # The padding keeps the columns from competing for the same cache sets.
-    return aligned(columns + 2, TILE_ROWS + LANES)
+    return aligned(columns + 4, TILE_ROWS + LANES)
 
 
 @routine
@@ -53,44 +60,73 @@ def n_vectors(count: int) -> int:
 
 @routine
 def load_weights(
-    rows: Rows, variant: int, start: int, count: int, weights: Vectors
+    rows: Rows, variant: int, start: int, count: int, tile: Vectors, again: bool
 ) -> tuple[float, float, bool]:
     """Write each row's weight, or zero if it has a null or is padding.
 
     Returns the number of usable rows, their digest, and whether the weights were these already.
+    ``again`` says that the tile last held these rows, in another variant.
     """
     addresses = rows.addresses[variant]
     used, digest, changed = splat(0.0), splat(0.0), splat(0.0)
     for v in range(n_vectors(count)):
         at, inside = start + v * LANES, first_lanes(count - v * LANES)
-        complete, hashed = inside, splat(0.0)
-        for k in range(len(addresses)):
-            prefetch(addresses[k], at + TILE_ROWS)
-            x = load(addresses[k], at, inside)
-            complete &= x == x
-            hashed = stir(hashed, x)
-        if rows.weight_input < 0:
-            weight = where(complete, 1.0, 0.0)
+        if again:
+            weight, hashed = tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v]
         else:
-            weight = load(addresses[rows.weight_input], at, complete)
+            weight = where(inside, 1.0, 0.0)
+            if rows.weight_input >= 0:
+                weight = load(addresses[rows.weight_input], at, inside)
+            weight, hashed = _scan(addresses[: rows.fixed_inputs], at, inside, weight, splat(0.0))
+            tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v] = weight, hashed
+        weight, hashed = _scan(addresses[rows.fixed_inputs :], at, inside, weight, hashed)
         used += where(weight != 0.0, 1.0, 0.0)
         digest += where(inside, settle(hashed), 0.0)
-        changed = where(weight != weights[v], 1.0, changed)
-        weights[v] = weight
+        changed = where(weight != tile[WEIGHTS, v], 1.0, changed)
+        tile[WEIGHTS, v] = weight
     return total(used), total(digest), not anywhere(changed != 0.0)
 
 
 @routine
-def load_column(rows: Rows, variant: int, j: int, start: int, count: int, column: Vectors) -> None:
-    """Write design column j. It is NaN in each row where one of its own inputs is."""
-    for part in range(rows.first_part[j], rows.first_part[j + 1]):
+def _scan(
+    addresses: Ints, at: int, inside: Vector, weight: Vector, hashed: Vector
+) -> tuple[Vector, Vector]:
+    """Read some inputs for the first time: zero the weight at their nulls, and hash them."""
+    complete = inside
+    for k in range(len(addresses)):
+        prefetch(addresses[k], at + TILE_ROWS)
+        x = load(addresses[k], at, inside)
+        complete &= x == x
+        hashed = stir(hashed, x)
+    return where(complete, weight, 0.0), hashed
+
+
+@routine
+def locate_column(
+    rows: Rows, variant: int, j: int, start: int, count: int, tile: Floats, k: int
+) -> int:
+    """The address of design column j from ``start`` on: an input's own, or else built in row k.
+
+    It is NaN in each row where one of its own inputs is.
+    """
+    first, stop = rows.first_part[j], rows.first_part[j + 1]
+    if stop == first + 1 and rows.parts[first, LEVEL] < 0:
+        return rows.addresses[variant, rows.parts[first, INPUT]] + 8 * start
+    column = as_vectors(tile)[k]
+    for part in range(first, stop):
         address, level = rows.addresses[variant, rows.parts[part, INPUT]], rows.parts[part, LEVEL]
-        first = part == rows.first_part[j]
         for v in range(n_vectors(count)):
-            x = load(address, start + v * LANES, first_lanes(count - v * LANES))
+            x = read(address + 8 * start, v, count)
             if level >= 0:
                 x = where(x == level, 1.0, x * 0.0)
-            column[v] = x if first else column[v] * x
+            column[v] = x if part == first else column[v] * x
+    return address_of(tile[k])
+
+
+@routine
+def read(address: int, v: int, count: int) -> Vector:
+    """Vector v of the ``count`` doubles at an address."""
+    return load(address, v * LANES, first_lanes(count - v * LANES))
 
 
 @routine

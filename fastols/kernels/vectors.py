@@ -247,6 +247,31 @@ largest = _reduction(_larger)
 
 
 @intrinsic
+def four_totals(context: Any, vectors: Any) -> Any:
+    """The totals of four vectors, in the first lanes: half the work of taking each by itself."""
+
+    def halve(builder: Any, a: Any, b: Any, step: int) -> Any:
+        """Add neighbouring runs of ``step`` lanes, taking a's and b's in turn."""
+        low = [k + (LANES - step) * (k // step % 2) for k in range(LANES)]
+        masks = (ir.VectorType(_INT, LANES)([k + skip for k in low]) for skip in (0, step))
+        return builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        halves = halve(builder, halve(builder, a, b, 1), halve(builder, c, d, 1), 2)
+        return halve(builder, halves, halves, 4)
+
+    return _vector(types.UniTuple(_vector, 4)), generate
+
+
+@intrinsic
+def pick(context: Any, vector: Any, index: Any) -> Any:
+    return types.float64(
+        _vector, types.int64
+    ), lambda c, builder, s, values: builder.extract_element(*values)
+
+
+@intrinsic
 def anywhere(context: Any, condition: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if condition != _mask:
@@ -323,6 +348,14 @@ def as_vectors(context: Any, array: Any) -> Any:
         return view._getvalue()
 
     return result(array), generate
+
+
+@intrinsic
+def address_of(context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _WORD)
+
+    return types.int64(array), generate
 
 
 def _lane_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:

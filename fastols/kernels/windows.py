@@ -17,10 +17,20 @@ from fastols.kernels.state import (
     State,
     add_row,
     clear,
+    copy,
     merge,
     merge_moments,
 )
-from fastols.kernels.tiles import TILE_ROWS, Rows, load_column, load_weights, new_tile
+from fastols.kernels.tiles import (
+    TILE_ROWS,
+    WEIGHTS,
+    Rows,
+    load_weights,
+    locate_column,
+    n_vectors,
+    new_tile,
+    read,
+)
 from fastols.kernels.vectors import as_vectors, first_lanes, load, total
 
 
@@ -37,9 +47,11 @@ def load_single_rows(rows: Rows, out: State, tile: Floats) -> None:
     vectors = as_vectors(tile)
     for start in range(0, len(out.counts), TILE_ROWS):
         count = min(TILE_ROWS, len(out.counts) - start)
-        load_weights(rows, 0, start, count, vectors[-1])
+        load_weights(rows, 0, start, count, vectors, False)
         for j in range(out.moments.shape[2]):
-            load_column(rows, 0, j, start, count, vectors[j])
+            address = locate_column(rows, 0, j, start, count, tile, j)
+            for v in range(n_vectors(count)):
+                vectors[j, v] = read(address, v, count)
         for i in range(count):
             clear(out, start + i)
             _describe_row(rows, tile, i, out, start + i)
@@ -47,7 +59,7 @@ def load_single_rows(rows: Rows, out: State, tile: Floats) -> None:
 
 @routine
 def _describe_row(rows: Rows, tile: Floats, i: int, out: State, row: int) -> None:
-    weight, counts, moments = tile[-1, i], out.counts[row], out.moments[row]
+    weight, counts, moments = tile[WEIGHTS, i], out.counts[row], out.moments[row]
     counts[NOBS], counts[DROPPED] = weight != 0.0, weight == 0.0
     if weight == 0.0:
         return
@@ -88,7 +100,7 @@ def slide(
         pivot, last = stops[first], first
         while last + 1 < len(starts) and starts[last + 1] <= pivot:
             last += 1
-        _copy(common, running, 0)
+        copy(running, 0, common, 0)
         row = pivot
         for window in range(last, first - 1, -1):
             while row > starts[window]:
@@ -99,7 +111,7 @@ def slide(
                     merge_moments(running, 0, singles, row, gap),
                     factored,
                 )
-            _copy(running, out, window)
+            copy(out, window, running, 0)
         clear(running, 0)
         row = pivot
         for window in range(first, last + 1):
@@ -113,20 +125,6 @@ def slide(
                 row += 1
             merge(out, window, running, 0, gap, factored)
         first = last + 1
-
-
-@routine
-def _copy(single: State, into: State, model: int) -> None:
-    for k in range(into.counts.shape[1]):
-        into.counts[model, k] = single.counts[0, k]
-    for level in range(into.seen.shape[1]):
-        into.seen[model, level] = single.seen[0, level]
-    for k in range(4):
-        for j in range(into.moments.shape[2]):
-            into.moments[model, k, j] = single.moments[0, k, j]
-    for i in range(into.triangle.shape[1]):
-        for j in range(into.triangle.shape[1]):
-            into.triangle[model, i, j] = single.triangle[0, i, j]
 
 
 @kernel

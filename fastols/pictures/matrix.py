@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from fastols.display import shapes
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.matrix import draw_matrix
+from fastols.engine.buffers import doubles
 from fastols.engine.describing import correlations
-from fastols.engine.inputs import doubles
 from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
 from fastols.errors import DataError, shorten

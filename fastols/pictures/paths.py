@@ -11,8 +11,8 @@ from fastols.display import many_models
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.shapes import Band, Curves, Legend
 from fastols.display.text import Heading
+from fastols.engine.buffers import doubles
 from fastols.engine.groups import group_rows
-from fastols.engine.inputs import doubles
 from fastols.engine.ordering import ranks_of
 from fastols.errors import DataError
 from fastols.formula.expressions import NUMERIC

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.display.text import show
-from fastols.engine.inputs import doubles
+from fastols.engine.buffers import doubles
 from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError
 from fastols.formula.design import MICROSECONDS_A_DAY, Coefficient, Input

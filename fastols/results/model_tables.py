@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.engine import curves
+from fastols.engine.buffers import doubles
 from fastols.engine.groups import group_rows
-from fastols.engine.inputs import doubles
 from fastols.errors import DataError, shorten, suggest
 from fastols.formula.design import Model, level_label
 from fastols.formula.hypotheses import read_hypotheses
