@@ -17,7 +17,7 @@ from fastols.inference.fitted import Fitted, column_noise, solve_columns
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
-from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution
+from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution, factorise
 from fastols.kernels.state import DIGEST, DROPPED, HIGH, INVALID, LOW, NOBS, OFFSET, SHIFT, State
 from fastols.kernels.tiles import Rows, new_tile
 from fastols.kernels.triangles import DOUBLE_NOISE
@@ -44,7 +44,12 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
         if is_model
         else np.full((state.size, width + 1), DOUBLE_NOISE)
     )
-    solution = solve_columns(state, everything, noise, threads, factored=False)
+    redundant = np.array(model.design.redundant)
+    if redundant.any():
+        noise[:, 1:][:, redundant], is_model = -1.0, False
+    solution = solve_columns(
+        state, everything, noise, threads, prepare=lambda some: factorise(some, redundant)
+    )
     safe = solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION  # NaN, from a failure, is not.
     unsafe = ~safe & (state.counts[:, INVALID] == 0) & (state.counts[:, NOBS] > 0)
     return unsafe, solution if is_model else None

@@ -44,14 +44,15 @@ class Block:
 
     def only(self, wanted: Flags) -> "Block":
         """The block of some of the runs."""
-        if wanted.all():
-            return self
-        starts, chosen = self.runs.starts, np.flatnonzero(wanted)
+        return self if wanted.all() else self.of_runs(np.flatnonzero(wanted))
+
+    def of_runs(self, chosen: Ints) -> "Block":
+        starts, order = self.runs.starts, self.runs.order
         sizes = starts[chosen + 1] - starts[chosen]
         new_starts = np.concatenate([[0], np.cumsum(sizes)])
         places = np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], sizes)
-        positions = self.positions()
-        rows = places if positions is None else positions[places].astype(np.int64)
+        rows = places if order is None else order[places].astype(np.int64)
+        rows = rows if self.rows is None else self.rows[rows]
         return Block(
             self.table, self.first_row, rows, Runs(self.runs.keys.take(chosen), new_starts, None)
         )

@@ -18,6 +18,7 @@ from fastols.inference.fitted import Fitted, solve_columns
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.solver import EXPLAINED, RESIDUAL, Solution
 from fastols.kernels.state import State
+from fastols.kernels.tiles import TILE_ROWS
 
 _NEGLIGIBLE = 1e-10  # Of a power of the fitted values: less is taken to lie among the columns.
 
@@ -87,7 +88,7 @@ def diagnose(reading: Reading, keys: Keys, fitted: Fitted) -> dict[str, Floats]:
     )
     row_pass = RowPass(fitted, keys, names, fitted.whitening)
     for piece in row_pass.reread_each(
-        reading, "Diagnosing", lambda view: _summarise(view, fitted, *fitted_range)
+        reading, "Diagnosing", lambda view: _summarise(view, fitted, *fitted_range), TILE_ROWS
     ):
         models = piece.models
         auxiliary.add(piece.auxiliary, models)

@@ -4,7 +4,6 @@ NaN stands for a null, and drops its row. An undefined result, such as log(-1), 
 which marks its group invalid.
 """
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -33,8 +32,18 @@ from fastols.frames.arrays import (
 from fastols.kernels import moves
 from fastols.kernels.compiler import Floats, Ints
 
+
+def _power(base: Any, exponent: Any) -> Any:
+    if np.ndim(exponent) or exponent % 1 != 0:
+        return base**exponent
+    if exponent == 2:
+        return base * base
+    magnitude = np.abs(base) ** exponent  # NumPy is twenty times slower on a negative base.
+    return np.copysign(magnitude, base) if exponent % 2 else magnitude
+
+
 _ARITHMETIC: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply}
-_ARITHMETIC |= {"/": np.divide, "^": operator.pow, "%%": np.mod}
+_ARITHMETIC |= {"/": np.divide, "^": _power, "%%": np.mod}
 _PREFIX: dict[str, Callable[..., Any]] = {"-": np.negative, "+": np.positive, "!": lambda x: 1 - x}
 _COMPARE = dict(
     zip(
@@ -167,7 +176,9 @@ class Inputs:
             return self.in_runs(doubles(self.block.column(str(argument.value)), MICROSECONDS_A_DAY))
         x = self[argument]
         if function in LEARNT:
-            return _apply_learnt(function, x, self.block.runs.spread(self.learnt[node]).T)
+            return _apply_learnt(
+                function, x, list(map(self.block.runs.spread, self.learnt[node].T))
+            )
         if function in ("I", "is.na"):
             return x if function == "I" else np.isnan(x).astype(float)
         return _defined(getattr(np, function)(x), x)
@@ -265,7 +276,7 @@ def _either(a: Floats, b: Floats) -> Floats:
     return np.where((a == 1) | (b == 1), 1.0, a + b)
 
 
-def _apply_learnt(function: str, x: Floats, parameters: Floats) -> Any:
+def _apply_learnt(function: str, x: Floats, parameters: Sequence[Floats]) -> Any:
     """``parameters`` are the mean's two parts, the spread, then a recurrence's α and β in turn."""
     z = _defined(
         ((x - parameters[0]) - parameters[1]) / (1.0 if function == "center" else parameters[2]), x
@@ -277,9 +288,11 @@ def _apply_learnt(function: str, x: Floats, parameters: Floats) -> Any:
     before = beta_before = np.zeros_like(z)
     for alpha, beta in zip(parameters[4::2], parameters[5::2], strict=True):
         following = (z - alpha) * current - beta_before * before
-        # β is 0 past the degree that the group's distinct values allow: there q vanishes on them.
-        vanished = np.where(np.abs(following) < 1e-8 * parameters[3], 0.0, following)
-        before, current, beta_before = current, np.where(beta > 0, following / beta, vanished), beta
+        before, current, beta_before = current, following / beta, beta
+        if (
+            not beta.all()
+        ):  # Past the degree that a group's distinct values allow, q vanishes on them.
+            vanished = np.where(np.abs(following) < 1e-8 * parameters[3], 0.0, following)
+            before, current = np.where(beta > 0, before, 0.0), np.where(beta > 0, current, vanished)
         basis.append(_defined(current, x))
-        before = np.where(beta > 0, before, 0.0)
     return basis

@@ -3,6 +3,8 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from fastols.engine.inputs import Inputs
 from fastols.engine.progress import Progress
 from fastols.formula.expressions import Kind
 from fastols.formula.syntax import Node
-from fastols.frames.arrays import is_ordered, kind_of_type
+from fastols.frames.arrays import contiguous, is_ordered, kind_of_type
 from fastols.frames.scans import Scan, Source, Wanted
 from fastols.frames.sources import open_source
 from fastols.kernels.compiler import Ints
@@ -24,6 +26,7 @@ Result = TypeVar("Result")
 
 _FEWEST_ROWS, _MOST_ROWS = 2**15, 2**18
 _MOST_CELLS = 2**22  # Bounds the copies that a thread makes of a block: 32 MB.
+_MOST_SORTED_CELLS = 2**25
 _MOST_PRODUCTS = 2**32  # Bounds a block's time, so that Ctrl-C is heard.
 
 
@@ -69,8 +72,8 @@ class Reading:
         return narrow
 
     def block_size(self, width: int, at_least: int = 0) -> int:
-        """Rows in a block: a sixteenth of the table, within limits. Threads play no part."""
-        size = min(max((self.scan.n_rows or 2**40) // 16, _FEWEST_ROWS), _MOST_ROWS)
+        """Rows in a block: a 24th of the table, within limits. Threads play no part."""
+        size = min(max((self.scan.n_rows or 2**40) // 24, _FEWEST_ROWS), _MOST_ROWS)
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)
         return (
@@ -84,27 +87,84 @@ class Reading:
             return None
         return np.flatnonzero(Inputs(Block.of(table))[self.subset] == 1.0)
 
+    def in_long_runs(self) -> bool:
+        """Whether, to judge by a few rows of a table in memory, equal keys come together."""
+        table = self.scan.table
+        return table is not None and _in_long_runs(table, self.by)
+
     def map(
         self,
         title: str,
         work: Callable[[Block, Job], Result],
         size: int,
         jobs: Sequence[Any] = (None,),
+        rows_a_group: float = 0,
     ) -> Iterator[Result]:
-        """Do each job on each block of about ``size`` rows, on threads; give the results in order."""
+        """Do each job on each block of about ``size`` rows, on threads; give the results in order.
 
-        def tasks() -> Iterator[tuple[pa.Table, int, Job]]:
-            first_row = 0
-            for table in self.scan.blocks(size, self.ordered):
-                yield from ((table, first_row, job) for job in jobs)
-                first_row += table.num_rows
+        Work that does not care which rows share a block may ask for about ``rows_a_group`` of a
+        group's rows together. Scattered rows are then sorted many blocks at a time.
+        """
 
-        def run(task: tuple[pa.Table, int, Job]) -> tuple[int, Result]:
-            table, first_row, job = task
-            block = Block.of(table, self.by, self.rows_in_subset(table), first_row)
-            return table.num_rows, work(block, job)
+        def run(task: tuple[int, Callable[[], Block], Job]) -> tuple[int, Result]:
+            n_rows, block, job = task
+            return n_rows, work(block(), job)
 
+        tasks = ((*block, job) for block in self._blocks(size, rows_a_group) for job in jobs)
         with self.progress.task(title, self.scan.n_rows) as advance:
-            for n_rows, result in ordered_map(run, tasks(), self.threads):
+            for n_rows, result in ordered_map(run, tasks, self.threads):
                 advance(n_rows / len(jobs))
                 yield result
+
+    def _block(self, table: pa.Table, first_row: int) -> Block:
+        return Block.of(table, self.by, self.rows_in_subset(table), first_row)
+
+    def _blocks(self, size: int, rows_a_group: float) -> Iterator[tuple[int, Callable[[], Block]]]:
+        """Each block's number of rows, and how to make it: which is left to the threads."""
+        tables, first_row = self.scan.blocks(size, self.ordered), 0
+        for table in tables:
+            span = (
+                self._span_to_sort(table, size, rows_a_group)
+                if rows_a_group and not first_row
+                else 0
+            )
+            if span:
+                yield from self._sorted_blocks(chain([table], tables), size, span)
+                return
+            yield table.num_rows, partial(self._block, table, first_row)
+            first_row += table.num_rows
+
+    def _span_to_sort(self, first: pa.Table, size: int, rows_a_group: float) -> int:
+        """How many rows to sort at once so that groups have enough together; 0 if blocks will do."""
+        if not self.by or first.num_rows == self.scan.n_rows or _in_long_runs(first, self.by):
+            return 0
+        sample = Block.of(first.slice(0, _FEWEST_ROWS), self.by)
+        distinct = sample.runs.keys.size
+        # Among G groups, s rows repeat a key about s² / 2G times while that is a small share.
+        n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
+        if sample.runs.order is None and distinct < sample.size / 2:
+            return 0  # Small groups, but sorted.
+        span = min(rows_a_group * n_groups, 2**30)
+        if self.scan.table is None or self.scan.table.column(0).num_chunks > 1:
+            span = min(span, _MOST_SORTED_CELLS / len(self.kinds))  # These rows are copied.
+        return int(span) if span > 4 * size else 0
+
+    def _sorted_blocks(
+        self, tables: Iterator[pa.Table], size: int, span: int
+    ) -> Iterator[tuple[int, Callable[[], Block]]]:
+        source = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
+        for table in source.blocks(span):
+            whole = self._block(
+                pa.table(list(map(contiguous, table.columns)), table.column_names), 0
+            )
+            starts = whole.runs.starts
+            cuts = np.unique(
+                np.searchsorted(starts, [*range(0, whole.size, size), whole.size])
+            ).tolist()
+            for a, b in pairwise(cuts):
+                yield int(starts[b] - starts[a]), partial(whole.of_runs, np.arange(a, b))
+
+
+def _in_long_runs(table: pa.Table, by: Sequence[str]) -> bool:
+    probe = Block.of(table.slice(table.num_rows // 2, 256), by).runs
+    return probe.order is None and probe.keys.size < 32

@@ -24,6 +24,7 @@ from fastols.kernels.state import State, merge_states
 from fastols.kernels.threads import over_ranges
 
 VARIANTS_A_JOB = 128
+ROWS_A_STATE = 16  # With fewer rows of a group in a block, its state costs more than they do.
 _PENDING_BYTES = 2**24
 _FEW_ROWS = 2**18
 
@@ -42,9 +43,9 @@ def changed_rows() -> DataError:
 class Totals:
     """States that others are merged into."""
 
-    def __init__(self, empty: State, factored: bool) -> None:
-        self.state, self.factored = empty, factored
-        self.started = np.zeros(empty.size, np.bool_)
+    def __init__(self, state: State, factored: bool, started: bool = False) -> None:
+        """Unless ``started``, the states are only room."""
+        self.state, self.factored, self.started = state, factored, np.full(state.size, started)
 
     def add(self, other: State, targets: Ints, within: slice = slice(0, None)) -> None:
         """Merge each state into its target, if that is ``within`` a range; -1 is in none."""
@@ -89,7 +90,7 @@ def _merge(
     variants = n_states // max(1, sum(map(len, groups)))
     check_memory(n_groups * variants, states[0].bytes_each)
     totals = Totals(states[0].like(n_groups * variants, new_doubles), factored)
-    targets = [(some[:, None] * variants + np.arange(variants)).ravel() for some in groups]
+    targets = [_states_of(some, variants) for some in groups]
     spans = [(some.min(initial=totals.state.size), some.max(initial=-1)) for some in targets]
 
     def merge_range(within: slice) -> None:
@@ -108,11 +109,13 @@ def _merge(
 def merge_stream(pieces: Iterable[Reduced], factored: bool, threads: int) -> list[Reduced]:
     """Collect pieces, merging them now and then, so that memory follows the groups, not the rows."""
     held: list[Reduced] = []
-    n_bytes, limit = 0, _PENDING_BYTES
+    n_bytes, limit, index = 0, _PENDING_BYTES, None
     for piece in pieces:
-        held.append(piece)
+        if index is not None:
+            piece = _merge_known(held[0], index, piece, factored)
+        held += [piece] if piece.keys.size else []
         n_bytes += sum(state.size * state.bytes_each for state in piece.states)
-        if n_bytes > limit:
+        if n_bytes > limit and len(held) > 1:
             keys = Keys.concatenate([piece.keys for piece in held])
             n_groups = group_rows(*keys).keys.size
             check_memory(n_groups, n_bytes // keys.size)
@@ -121,8 +124,24 @@ def merge_stream(pieces: Iterable[Reduced], factored: bool, threads: int) -> lis
                     [merge_reduced(held, factored, threads)],
                     n_bytes * n_groups // keys.size,
                 )
+                index = GroupIndex(held[0].keys)
             limit = n_bytes + max(n_bytes, _PENDING_BYTES)
     return held
+
+
+def _merge_known(merged: Reduced, index: GroupIndex, piece: Reduced, factored: bool) -> Reduced:
+    """Merge in place the groups that were met before, and return the others."""
+    found = index.find(piece.keys)
+    new, rest = np.flatnonzero(found < 0), []
+    for total, state in zip(merged.states, piece.states, strict=True):
+        variants = state.size // len(found)
+        Totals(total, factored, started=True).add(state, _states_of(found, variants))
+        rest.append(state.take(_states_of(new, variants)))
+    return Reduced(piece.keys.take(new), rest)
+
+
+def _states_of(groups: Ints, variants: int) -> Ints:
+    return groups if variants == 1 else (groups[:, None] * variants + np.arange(variants)).ravel()
 
 
 @dataclass(frozen=True)
@@ -167,12 +186,7 @@ def _needs_no_copies(reading: Reading, design: Design) -> bool:
     table = reading.scan.table
     if table is None or reading.subset is not None or len(names) < len(design.inputs):
         return False
-    probe = Block.of(table.slice(table.num_rows // 2, 256), reading.by).runs
-    return (
-        probe.order is None
-        and probe.keys.size < 32
-        and bool(addresses_in_place(table, names).all())
-    )
+    return reading.in_long_runs() and bool(addresses_in_place(table, names).all())
 
 
 def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Reduced:
@@ -205,7 +219,9 @@ def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Redu
 
     size = min(block_size(reading, plan.design) for plan in plans)
     pieces = merge_stream(
-        by_block(reading.map("Fitting", work, size, jobs)), factored, reading.threads
+        by_block(reading.map("Fitting", work, size, jobs, rows_a_group=ROWS_A_STATE)),
+        factored,
+        reading.threads,
     )
     if not pieces:
         fields = map(reading.scan.schema.field, reading.by)

@@ -12,7 +12,7 @@ from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import changed_rows
+from fastols.engine.reduce import ROWS_A_STATE, changed_rows
 from fastols.formula.design import Part
 from fastols.frames.arrays import new_doubles
 from fastols.inference.fitted import Fitted
@@ -115,7 +115,10 @@ class RowPass:
 
     def block_size(self, reading: Reading) -> int:
         outputs = (len(self.names) + self.row_models.maps.shape[2]) * min(len(self.lanes), 64)
-        return reading.block_size(len(self.loader.design.inputs) + outputs, self.index.cost)
+        width = len(self.loader.design.inputs) + outputs
+        if self.row_models.maps.size and reading.in_long_runs():
+            width *= 4  # What is made of the outputs then finds them in the cache.
+        return reading.block_size(width, self.index.cost)
 
     def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:
         """A view for each of a group's models in turn. ``found`` is each run's place in the index."""
@@ -138,7 +141,11 @@ class RowPass:
         return evaluate_rows(rows, starts, models, self.row_models, self.names, refitted)
 
     def reread(
-        self, reading: Reading, title: str, work: Callable[[Block, Iterator[View]], Result]
+        self,
+        reading: Reading,
+        title: str,
+        work: Callable[[Block, Iterator[View]], Result],
+        rows_a_group: float = 0,
     ) -> Iterator[Result]:
         """Do some work on the fitted rows of each block. At the end, raise if they have changed."""
 
@@ -160,7 +167,9 @@ class RowPass:
             return work(block, noting()), digests
 
         totals = np.zeros(self.fitted.size + 1, np.int64)
-        for result, digests in reading.map(title, on_block, self.block_size(reading)):
+        for result, digests in reading.map(
+            title, on_block, self.block_size(reading), rows_a_group=rows_a_group
+        ):
             for models, values in digests:
                 np.add.at(totals, models, values.astype(np.int64))
             yield result
@@ -168,9 +177,15 @@ class RowPass:
             raise changed_rows()
 
     def reread_each(
-        self, reading: Reading, title: str, work: Callable[[View], Result]
+        self,
+        reading: Reading,
+        title: str,
+        work: Callable[[View], Result],
+        rows_a_group: float = ROWS_A_STATE,
     ) -> Iterator[Result]:
-        for results in self.reread(reading, title, lambda _, views: list(map(work, views))):
+        for results in self.reread(
+            reading, title, lambda _, views: list(map(work, views)), rows_a_group
+        ):
             yield from results
 
 

@@ -4,7 +4,7 @@ It is the sum of outer products of scores, w·r·u / σ, where u is a row in the
 columns orthonormal. In that basis the meat is near the identity, however collinear the columns.
 """
 
-import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,7 +21,7 @@ from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.state import NOBS, WEIGHT, State
 from fastols.kernels.tiles import Rows
 
-_PENDING_CLUSTERS = 2**19
+_PENDING_CLUSTERS = 2**21
 
 
 def _new_totals(fitted: Fitted) -> Totals:
@@ -68,38 +68,42 @@ def heteroskedastic(reading: Reading, keys: Keys, fitted: Fitted, kind: str) -> 
     )
 
 
-def _scores(view: View, fitted: Fitted) -> Floats:
-    """(p, rows), with zeros for the rows that are not usable."""
-    scores = view.values["mapped"]
-    scores *= view.values["weight"] * view.values["resid"] / view.spread(fitted.sigma)
-    np.copyto(scores, 0.0, where=np.isnan(scores))
-    return scores
-
-
 def _model_starts(models: Ints) -> Ints:
     return np.flatnonzero(np.diff(models, prepend=-1, append=-1))
 
 
+def _usable_scores(view: View, fitted: Fitted, column: str | None) -> tuple[Keys, Floats]:
+    """The (p, rows) scores of the usable rows, keyed by their model and by a column, if given."""
+    block, weight, scores = view.inputs.block, view.values["weight"], view.values["mapped"]
+    scores *= weight * view.values["resid"] / view.spread(fitted.sigma)
+    columns = [from_numpy(block.runs.spread(view.models))]
+    if column is not None:
+        values, order = block.column(column), block.runs.order
+        columns.append(canonical(values if order is None else values.take(from_numpy(order))))
+    keys, usable = Keys(columns, block.size), np.isfinite(scores[0]) & (weight > 0)
+    return (
+        (keys, scores) if usable.all() else (keys.take(np.flatnonzero(usable)), scores[:, usable])
+    )
+
+
 def _sum_by_key(pieces: Sequence[tuple[Keys, Floats]]) -> tuple[Keys, Floats]:
     runs = group_rows(*Keys.concatenate([keys for keys, _ in pieces]))
-    sums = np.hstack([sums for _, sums in pieces])
-    ordered = sums if runs.order is None else sums.take(runs.order, axis=1)
-    return runs.keys, np.add.reduceat(ordered, runs.starts[:-1], axis=1)
+    targets, sums = runs.of_rows(), np.zeros((len(pieces[0][1]), runs.keys.size))
+    for (keys, scores), start in zip(
+        pieces, np.cumsum([0, *(keys.size for keys, _ in pieces)]), strict=False
+    ):
+        for total, row in zip(sums, scores, strict=True):
+            np.add.at(total, targets[start : start + keys.size], row)
+    return runs.keys, sums
 
 
 def clustered(reading: Reading, keys: Keys, fitted: Fitted, cluster: str) -> Sandwich:
     def work(view: View) -> tuple[Keys, Floats]:
-        usable = np.add.reduceat(view.values["weight"] > 0, view.starts[:-1]) > 0
-        runs = np.flatnonzero(usable)
-        sums = np.add.reduceat(_scores(view, fitted), view.starts[:-1], axis=1)
-        clusters = view.inputs.block.runs.keys.take(runs).columns[-1]
-        return Keys([from_numpy(view.models[runs]), clusters], len(runs)), sums[:, runs]
+        return _sum_by_key([_usable_scores(view, fitted, cluster)])
 
-    by_cluster = copy.copy(reading)  # A run is then the rows of one cluster in one group.
-    by_cluster.by = [*reading.by, cluster]
     held: list[tuple[Keys, Floats]] = []
     row_pass = RowPass(fitted, keys, ["resid", "weight"], fitted.whitening)
-    for piece in row_pass.reread_each(by_cluster, "Robust errors", work):
+    for piece in row_pass.reread_each(reading, "Robust errors", work, rows_a_group=math.inf):
         held.append(piece)
         if sum(some.size for some, _ in held[1:]) > max(held[0][0].size, _PENDING_CLUSTERS):
             held = [_sum_by_key(held)]
@@ -120,17 +124,12 @@ def newey_west(
     reading: Reading, keys: Keys, fitted: Fitted, lags: int, order_by: str | None
 ) -> Sandwich:
     """Bartlett's weights arise from summing the scores over every window of lags + 1 rows."""
-
-    def work(view: View) -> tuple[Keys, Floats]:
-        block, usable = view.inputs.block, np.flatnonzero(view.values["weight"] > 0)
-        columns = [from_numpy(block.runs.spread(view.models)[usable])]
-        if order_by is not None:
-            rows = usable if block.runs.order is None else block.runs.order[usable]
-            columns.append(canonical(block.column(order_by).take(from_numpy(rows))))
-        return Keys(columns, len(usable)), _scores(view, fitted)[:, usable]
-
     row_pass = RowPass(fitted, keys, ["resid", "weight"], fitted.whitening)
-    pieces = list(row_pass.reread_each(reading, "Robust errors", work))
+    pieces = list(
+        row_pass.reread_each(
+            reading, "Robust errors", lambda view: _usable_scores(view, fitted, order_by)
+        )
+    )
     totals = _new_totals(fitted)
     if any(some.size for some, _ in pieces):
         models, *times = Keys.concatenate([some for some, _ in pieces]).columns

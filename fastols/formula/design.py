@@ -63,6 +63,16 @@ class Design:
             slices[factor] = slice(start, start := start + len(levels))
         return slices
 
+    @cached_property
+    def redundant(self) -> list[bool]:
+        """The last of each full set of dummies, which the others determine once all are centred."""
+        sets = [
+            [self.position.get((Part(factor, level),), -1) for level in levels]
+            for factor, levels in self.levels.items()
+        ]
+        last = {max(places) for places in sets if min(places, default=-1) >= 0}
+        return [place in last for place in range(len(self.columns))]
+
     @property
     def n_variants(self) -> int:
         """How many models each(…) makes of this design."""

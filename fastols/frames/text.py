@@ -37,7 +37,7 @@ _LINES = f"read_csv(?, columns={{line: 'text'}}, delim='', quote='', escape='', 
 _ROWS = f"read_csv(?, columns=?, delim=?, quote='\"', escape='\"', {_OPTIONS})"
 _SEPARATORS = "\t;|,"  # The comma comes last, since numbers hold it too.
 _HEADER_WITHIN = 100
-_KEPT_IN_MEMORY = 2**25  # Bytes of files below which one reading serves all passes.
+_KEPT_IN_MEMORY = 2**27  # Bytes of files below which one reading serves all passes.
 
 
 @contextmanager
@@ -137,7 +137,8 @@ class _Layout:
         chosen = [
             *(cells[place] for place in places),
             f"nullif(trim(concat({', '.join(cells[headed:])})), '')",
-            f"nullif(regexp_extract(whole, '{a_row}', 1), '')",
+            "CASE WHEN contains(whole, chr(10)) OR contains(whole, chr(13)) "
+            f"THEN nullif(regexp_extract(whole, '{a_row}', 1), '') END",
         ]
         rows = f"SELECT *, concat({', '.join(cells)}) AS whole FROM {_ROWS}"
         return (

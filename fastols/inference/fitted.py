@@ -1,7 +1,7 @@
 """The record that every statistic is a function of: one formula's models, solved."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from fastols.formula.design import Column, Model, varies
 from fastols.formula.syntax import Node
 from fastols.inference.status import TOO_FEW_ROWS, all_baseless, find_status
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
-from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, factorise, solve
+from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, solve
 from fastols.kernels.state import NOBS, State
 from fastols.kernels.threads import over_ranges
 from fastols.kernels.triangles import DOUBLE_NOISE, SINGLE_NOISE
@@ -31,16 +31,16 @@ def solve_columns(
     noise: Floats,
     threads: int,
     detailed: bool = False,
-    factored: bool = True,
+    prepare: Callable[[State], None] | None = None,
 ) -> Solution:
-    """Regress the last of some columns of each state on the others, factoring it if need be."""
+    """Regress the last of some columns of each state on the others, after any ``prepare`` on it."""
     solution, chosen = Solution.empty(state.size, len(columns) - 1, detailed), np.array(columns)
     noise = np.ascontiguousarray(noise)
 
     def solve_some(some: slice) -> None:
         own = state.take(some)
-        if not factored:
-            factorise(own)
+        if prepare is not None:
+            prepare(own)
         solve(own, chosen, noise[some], solution.take(some))
 
     over_ranges(

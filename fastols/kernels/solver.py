@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
 from fastols.kernels.state import HIGH, LOW, NOBS, OFFSET, SHIFT, WEIGHT, State
 from fastols.kernels.triangles import (
     DOUBLE_NOISE,
@@ -63,23 +63,26 @@ class Solution(NamedTuple):
         return Solution(*[array[models] for array in self])
 
 
-def factorise(state: State) -> None:
-    """Replace cross-products by their Cholesky factor, which has NaNs where that fails."""
+def factorise(state: State, redundant: Flags) -> None:
+    """Replace cross-products by their Cholesky factor, which has NaNs where that fails.
+
+    A ``redundant`` column is known to be a combination of the earlier ones.
+    """
     width = state.triangle.shape[1]
-    cholesky(state, aligned(width, width * LANES))
+    cholesky(state, redundant, aligned(width, width * LANES))
 
 
 @kernel
-def cholesky(state: State, scratch: Floats) -> None:
+def cholesky(state: State, redundant: Flags, scratch: Floats) -> None:
     lower = as_vectors(scratch)  # Rᵀ, so that the sums run along rows.
     width = len(lower)
     for model in range(0, len(state.counts), LANES):
         for i in range(width):
-            # A constant column has a row of zeros, and leaves the others alone.
+            # A constant or redundant column has a row of zeros, and leaves the others alone.
             varies = gather(state.moments, (model, LOW, i)) < gather(
                 state.moments, (model, HIGH, i)
             )
-            pivot = splat(0.0)
+            varies, pivot = varies & (not redundant[i]), splat(0.0)
             for j in range(i, width):
                 rest = gather(state.triangle, (model, i, j))
                 for k in range(i):
@@ -117,7 +120,7 @@ def solve_models(
         for j in range(p):
             precision = gather(noise, (model, j))
             regress(triangle, work[_PIVOT], j, work[_SLOPE])
-            worst = _worse(worst, _amplification(triangle, work, j))
+            worst = _worse(worst, where(precision < 0.0, 0.0, _amplification(triangle, work, j)))
             work[_NOISE, j] *= precision
             floor = rounding_noise(work[_SLOPE], work[_NOISE], j)
             # Here and below, NaN keeps a column, and so shows in the results.

@@ -43,7 +43,7 @@ def ordered_map(
     try:
         for task in tasks:
             pending.append(pool.submit(work, task))
-            if len(pending) > threads + 1:
+            if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
