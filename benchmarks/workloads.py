@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ class Workload:
     xs: list[str]
     formula: str
 
-    @property
+    @cached_property
     def by(self) -> str | None:
         return "g" if "g" in self.table.column_names else None
 

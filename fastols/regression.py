@@ -148,7 +148,9 @@ def compare(
             best = np.fmin.reduce([columns[name] for columns in tables.values()])
             for columns in tables.values():
                 columns[f"delta_{name}"] = columns[name] - best
-        for columns, test in zip(tables.values(), nested_tests(parts), strict=True):
+        for columns, test in zip(
+            tables.values(), nested_tests(parts, job.call.threads), strict=True
+        ):
             columns |= {f"test_{name}": values for name, values in test.items()} | {
                 "test_df": Whole(test["df"])
             }

@@ -21,12 +21,13 @@ def warm_up() -> Path:
         "z": z,
         "near_x": x + 1e-6 * z,
         "t": np.arange(60),
-        "g": np.arange(60) % 3,
+        "g": ["a", "b", "c"] * 20,
     }
     with warnings.catch_warnings(action="ignore"):
         fit = ols("y ~ x + near_x + t", data, by="g", vcov=Cluster("t"))
         for method in (fit.glance, fit.vif, fit.diagnose):
             method()
+        ols("y ~ x", data, vcov="HC3")
         for search in ("exhaustive", "both"):
             select_terms("y ~ x + z", data, method=search)
         rolling("y ~ x", data, window="9i", order_by="t", min_obs=5)

@@ -138,7 +138,7 @@ def test_dependencies_that_rounding_hides():
 
 
 @pytest.mark.parametrize("df1", [1, 2, 7, 200, 201])
-@pytest.mark.parametrize("df2", [1, 2, 17, 400, 2000, 2001, 10**6])
+@pytest.mark.parametrize("df2", [1, 2, 17, 400, 2000, 10_000, 10_001, 10**6])
 def test_f_tail(df1, df2):
     f = np.array([0, 1e-12, 0.01, 0.5, 0.99, 1, 1.1, 2, 3.1, 5, 30, 900, 1e9])
     f = f[df1 * f < 1000] if df2 > 2000 else f
@@ -148,6 +148,6 @@ def test_f_tail(df1, df2):
     assert_close(
         f_tail(f, df1, np.full(len(f), float(df2)), 1),
         expected,
-        rtol=1e-9 if df2 > 2000 else 2e-11,
+        rtol=1e-9 if df2 > 10_000 else 2e-11,
         atol=1e-300,
     )

@@ -2,12 +2,15 @@
 
 import datetime
 import decimal
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import fastols
 from tests.support import assert_close, assert_tables_close, values
@@ -206,3 +209,19 @@ def test_matrices():
 def test_bad_data(data, message):
     with pytest.raises(fastols.FastolsError, match=message):
         fastols.ols("y ~ x", data)
+
+
+@given(
+    st.lists(st.text("ab\0é", max_size=20), min_size=1, max_size=30),
+    st.integers(0, 2000),
+    st.booleans(),
+)
+def test_text_keys_are_told_apart(texts, n_others, wide):
+    texts = [text + tail for text in texts for tail in ("", "a")] + [
+        f"key {k}" for k in range(n_others)
+    ]
+    keys = pa.array(["cut off", *texts, *texts], pa.large_string() if wide else pa.string())[1:]
+    glance = fastols.ols("y ~ 1", {"k": keys, "y": np.ones(len(keys))}, by="k").glance()
+    assert list(zip(*glance.select(["k", "nobs"]).to_pydict().values(), strict=True)) == sorted(
+        Counter(texts * 2).items()
+    )

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -291,3 +292,20 @@ def test_a_state_too_large_for_memory_is_refused():
     data = {"g": np.arange(n), "f": np.arange(n) % 1900, "y": np.ones(n)}
     with pytest.raises(fastols.DataError, match="GB of memory"):
         fastols.ols("y ~ factor(f)", data, by="g")
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_scattered_groups_equal_sorted_ones(streamed, tmp_path):
+    """So many groups that rows are sorted several blocks at a time."""
+    rng = np.random.default_rng(0)
+    n = 600_000
+    x, z, y = rng.normal(size=(3, n))
+    data = pa.table(
+        {"g": rng.integers(0, 80_000, n), "c": rng.integers(0, 4, n), "x": x, "z": z, "y": y}
+    )
+    pq.write_table(data, tmp_path / "rows.parquet")
+    options = {"by": "g", "subset": "z > -2", "vcov": fastols.Cluster("c"), "min_obs": 9}
+    scattered = fastols.ols("y ~ x", tmp_path / "rows.parquet" if streamed else data, **options)
+    ordered = fastols.ols("y ~ x", data.sort_by("g"), **options)
+    assert_tables_close(scattered.tidy(), ordered.tidy(), atol=1e-9)
+    assert_close(scattered.diagnose()["durbin_watson"], values(ordered.diagnose(), "durbin_watson"))

@@ -23,7 +23,7 @@ from fastols.kernels.compiler import Ints
 from fastols.kernels.state import State, merge_states
 from fastols.kernels.threads import over_ranges
 
-VARIANTS_A_JOB = 128
+VARIANTS_A_JOB = 256
 ROWS_A_STATE = 16  # With fewer rows of a group in a block, its state costs more than they do.
 _PENDING_BYTES = 2**24
 _FEW_ROWS = 2**18

@@ -1,7 +1,7 @@
 """Build result tables, and hand them back in the type of table that came in."""
 
 import importlib.util
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,19 +64,26 @@ def assemble(
         fields.append(field if name == field.name else field.with_name(name))
     arrays = list(map(to_arrow, results.values()))
     for (name, column), array in zip(results.items(), arrays, strict=True):
-        metadata = _NULLABLE[column.dtype] if isinstance(column, Whole) else None
-        fields.append(pa.field(name, array.type, metadata=metadata))
+        metadata = _NULLABLE[column.dtype] if type(column) is Whole else None
+        fields.append(pa.field(name, array.type, True, metadata))
     return pa.Table.from_arrays([*(array for _, array in keys), *arrays], schema=pa.schema(fields))
 
 
-def interleave(tables: Sequence[pa.Table], ranks: Sequence[NDArray[Any]]) -> pa.Table:
-    """Stack tables, whose columns may differ, and sort the rows stably by their ranks."""
+def interleave(
+    tables: Sequence[pa.Table],
+    ranks: Sequence[NDArray[Any]],
+    spread: Callable[..., Iterable[pa.Array]],
+) -> pa.Table:
+    """Stack tables, whose columns may differ, and sort the rows stably by their ranks.
+
+    ``spread`` is ``map``, on threads.
+    """
     stacked = pa.concat_tables(tables, promote_options="default")
     names = stacked.column_names
     if tables[0].column_names[-1] == "status":
         names.append(names.pop(names.index("status")))
     order = from_numpy(np.argsort(np.concatenate(ranks), kind="stable"))
-    columns = [stacked.column(name).combine_chunks().take(order) for name in names]
+    columns = list(spread(lambda name: stacked.column(name).combine_chunks().take(order), names))
     return pa.Table.from_arrays(columns, schema=pa.schema(map(stacked.schema.field, names)))
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastols.inference.distributions import f_tail
 from fastols.inference.fitted import Fitted, solve_columns
-from fastols.kernels.compiler import Flags, Floats
+from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.solver import RANK
+from fastols.kernels.threads import ordered_map
 
 
 class _Spans:
@@ -17,11 +18,11 @@ class _Spans:
     def __init__(self, models: Sequence[Fitted]) -> None:
         self.models, self.holds = models, cache(self._holds)
         # Where all the columns together are independent, the lists of columns settle it.
-        rank, count = self._rank_together(models, np.arange(models[0].size))
+        rank, count = self._rank_together(models, slice(None))
         self.dependent = np.flatnonzero(rank < count)
 
     @staticmethod
-    def _rank_together(models: Sequence[Fitted], groups: np.ndarray) -> tuple[Floats, int]:
+    def _rank_together(models: Sequence[Fitted], groups: Ints | slice) -> tuple[Floats, int]:
         noise = {
             column: fitted.noise[groups, place]
             for fitted in models
@@ -46,13 +47,13 @@ class _Spans:
         return holds & larger.has_estimates & smaller.has_estimates
 
 
-def nested_tests(models: Sequence[Fitted]) -> list[dict[str, Floats]]:
+def nested_tests(models: Sequence[Fitted], threads: int) -> list[dict[str, Floats]]:
     """Test each model against the one before, as R's ``anova(m1, m2, …)`` does."""
     spans, size = _Spans(models), models[0].size
     variances = [fitted.sigma**2 for fitted in models]
     residual_dfs = [fitted.df_resid for fitted in models]
-    tests = [dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))]
-    for k in range(1, len(models)):
+
+    def test(k: int) -> dict[str, Floats]:
         nested = np.where(spans.holds(k, k - 1) | spans.holds(k - 1, k), np.zeros(size), np.nan)
         variance, df_resid = np.full(size, np.nan), np.full(size, np.inf)
         for outer in range(len(models)) if (nested == 0).any() else ():
@@ -66,8 +67,10 @@ def nested_tests(models: Sequence[Fitted]) -> list[dict[str, Floats]]:
         squares = np.where(df == 0, 0.0, np.sign(df) * np.maximum(np.sign(df) * squares, 0.0))
         f = squares / df / variance
         p = f_tail(f, np.abs(df), df_resid + nested, models[k].threads)
-        tests.append({"df": df, "sum_sq": squares, "f_value": f, "p_value": p})
-    return tests
+        return {"df": df, "sum_sq": squares, "f_value": f, "p_value": p}
+
+    untested = dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))
+    return [untested, *ordered_map(test, range(1, len(models)), threads)]
 
 
 def _gain(before: Fitted, after: Fitted) -> Floats:

@@ -16,6 +16,7 @@ from fastols.kernels.vectors import (
     maximum,
     minimum,
     muladd,
+    prefetch,
     store,
 )
 
@@ -176,13 +177,23 @@ def _copy_item(into: Floats, a: int, other: Floats, b: int) -> None:
         store(target, k, inside, load(source, k, inside))
 
 
+@routine
+def _fetch_item(array: Floats, a: int) -> None:
+    for k in range(0, min(array[a].size, 32 * LANES), LANES):
+        prefetch(address_of(array[a]), k)
+
+
 @kernel
 def merge_states(
     into: State, other: State, targets: Ints, started: Flags, row: Floats, factored: bool
 ) -> None:
     """Merge each of ``other`` into its target, skipping those that are outside ``into``."""
     for b in range(len(targets)):
-        a = targets[b]
+        a, soon = targets[b], targets[min(b + 2, len(targets) - 1)]
+        if 0 <= soon < len(started):  # Targets may be anywhere in memory.
+            _fetch_item(into.counts, soon)
+            _fetch_item(into.moments, soon)
+            _fetch_item(into.triangle, soon)
         if 0 <= a < len(started):
             if started[a]:
                 merge(into, a, other, b, row, factored)

@@ -20,7 +20,7 @@ from fastols.kernels.vectors import (
 )
 
 # Beyond these the fraction converges slowly, and log-gamma differences lose digits.
-MAX_DF_NUMERATOR, MAX_DF_DENOMINATOR = 200, 2_000
+MAX_DF_NUMERATOR, MAX_DF_DENOMINATOR = 200, 10_000
 BATCH = 256
 _A, _B, _X, _FRONT, _FLIPPED = range(5)
 

@@ -1,8 +1,7 @@
 """Threads for kernels that release the GIL.
 
-A pool lives for one call, so a forked process inherits nothing. Callers split their work by the
-data, never by the number of threads, and results come back in order: the answer is the same to
-the bit however many threads there are.
+Callers split their work by the data, never by the number of threads, and results come back in
+order: the answer is the same to the bit however many threads there are.
 """
 
 import math
@@ -18,7 +17,12 @@ import numpy as np
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_WORTH_THREADS, _LONGEST_PIECE = 6e5, 4e6  # Nanoseconds.
+_WORTH_THREADS, _LONGEST_PIECE = 4e5, 4e6  # Nanoseconds.
+
+# Starting threads takes as long as fitting thousands of models. A forked child has none of them.
+_idle_pools: dict[int, ThreadPoolExecutor] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_pools.clear)
 
 
 def default_threads() -> int:
@@ -37,7 +41,7 @@ def ordered_map(
     if threads == 1 or len(first) < 2:
         yield from map(work, chain(first, tasks))
         return
-    pool = ThreadPoolExecutor(threads, "fastols")
+    pool = _borrow_pool(threads)
     pending: deque[Future[Result]] = deque(pool.submit(work, task) for task in first)
     del first
     try:
@@ -47,8 +51,15 @@ def ordered_map(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
+    except BaseException:
         pool.shutdown(cancel_futures=True)
+        raise
+    _idle_pools[threads] = pool
+
+
+def _borrow_pool(threads: int) -> ThreadPoolExecutor:
+    """A pool for one caller alone, so that nested and concurrent calls never wait on each other."""
+    return _idle_pools.pop(threads, None) or ThreadPoolExecutor(threads, "fastols")
 
 
 def over_ranges(work: Callable[[slice], object], count: int, cost: float, threads: int) -> None:

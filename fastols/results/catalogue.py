@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from fastols.frames.scans import Source, Wanted
 from fastols.inference.fitted import Fitted
 from fastols.inference.status import OK, STATUSES
 from fastols.kernels.compiler import Flags, Ints
+from fastols.kernels.threads import ordered_map
 
 _WAYS_OUT = {
     "invalid_values": "leave out infinities, undefined transforms and negative weights with subset=",
@@ -112,7 +113,9 @@ class Catalogue:
             *(self._part_table(*pair, names) for pair in zip(self.parts, entries, strict=True)),
             strict=True,
         )
-        return tables[0] if len(tables) == 1 else interleave(tables, groups)
+        if len(tables) == 1:
+            return tables[0]
+        return interleave(tables, groups, partial(ordered_map, threads=self.call.threads))
 
     def _part_table(
         self, part: Fitted, entries: Entries, reserved: Sequence[str]
