@@ -126,6 +126,9 @@ METHODS = [
     ("describe", describe, {"rivals": (frames.polars_describe,)}),
 ]
 
+SHAPES = ["lopsided", "predictors_15", "predictors_150", "predictors_1000"]
+SHAPES += ["text_keys", "date_keys", "float32", "integers", "chunks"]
+
 OTHERS = [
     Case("pandas-typical", "typical", report, REPORT, convert=lambda table: table.to_pandas()),
     Case("polars-typical", "typical", report, REPORT, convert=pl.from_arrow),
@@ -134,6 +137,15 @@ OTHERS = [
         for method, call, options in METHODS
         for name in ("tiny", "typical", "single", "shuffled")
     ),
+    *(
+        Case(f"coef-{name.replace('_', '-')}", name, fit_and("coef"), (frames.duckdb_regr,))
+        for name in ("simple_shuffled", "million", "million_shuffled", "million_text")
+    ),
+    *(
+        Case(f"report-{name.replace('_', '-')}", name, report, (frames.ds_report,))
+        for name in SHAPES
+    ),
+    Case("report-levels-50", "levels_50", report, (frames.ds_report_dummies,)),
     Case("responses-20000", "responses_20000", fit_and("tidy"), RESPONSES),
     Case("responses-nulls", "responses_nulls", fit_and("tidy"), (loops.sm_responses,)),
     *(Case(f"subsets-{terms}", f"subsets_{terms}", select, (leaps,)) for terms in (12, 30)),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -83,11 +84,13 @@ def collinear() -> Workload:
     return in_groups(linear(rng, x), 10_000, ", condition number 1e8")
 
 
-def factors() -> Workload:
-    base = balanced(2_000, 1_000, 2)
-    codes = np.random.default_rng(SEED + 1).integers(12, size=len(base.table))
-    table = base.table.append_column("f", pa.array(list("abcdefghijkl")).take(codes))
-    return Workload(table, "2,000 × 1,000, 12 levels", base.xs, "y ~ x1 * f + x2")
+def factors(groups: int, rows: int, levels: int) -> Workload:
+    base = balanced(groups, rows, 2)
+    codes = np.random.default_rng(SEED + 1).integers(levels, size=len(base.table))
+    table = base.table.append_column(
+        "f", pa.array([f"level_{k:02}" for k in range(levels)]).take(codes)
+    )
+    return Workload(table, f"{groups:,} × {rows:,}, {levels} levels", base.xs, "y ~ x1 * f + x2")
 
 
 def responses(count: int, null_share: float = 0.0) -> Workload:
@@ -127,6 +130,30 @@ def daily(interleaved: bool) -> Workload:
     return replace(base, table=table.sort_by("date"), shape=f"{base.shape}, in date order")
 
 
+def recast(base: Workload, note: str, names: list[str], *types: pa.DataType) -> Workload:
+    """Casts some columns through the given types in turn."""
+    columns = {name: base.table[name] for name in base.table.column_names}
+    for name, kind in product(names, types):
+        columns[name] = columns[name].cast(kind, safe=False)
+    return replace(base, table=pa.table(columns), shape=f"{base.shape}, {note}")
+
+
+def with_text_keys(base: Workload) -> Workload:
+    return recast(base, "text keys", ["g"], pa.string())
+
+
+def lopsided() -> Workload:
+    base = balanced(22_000, 100, 5)
+    keys = np.r_[np.zeros(2_000_000, int), 1 + np.arange(200_000) // 20]
+    table = base.table.set_column(0, "g", pa.array(keys))
+    return replace(base, table=table, shape="1 × 2,000,000 and 10,000 × 20, × 5")
+
+
+def in_chunks(base: Workload, rows: int) -> Workload:
+    table = pa.Table.from_batches(base.table.to_batches(rows))
+    return replace(base, table=table, shape=f"{base.shape}, in chunks of {rows}")
+
+
 def with_clusters(base: Workload) -> Workload:
     """Adds `firm`, with about five rows of each firm in a group, and at most 1,000 firms."""
     groups = len(base.table["g"].unique()) if base.by else 1
@@ -142,6 +169,8 @@ def candidate_terms(workload: Workload) -> list[list[str]]:
     return [xs[:1], xs[1:2], *runs]
 
 
+untuned = partial(balanced, 5_000, 600, 5)
+
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tiny": partial(balanced, 200_000, 20, 3),
     "typical": partial(balanced, 10_000, 500, 8),
@@ -151,7 +180,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "shuffled": lambda: shuffled(load("typical")),
     "messy": messy,
     "collinear": collinear,
-    "factors": factors,
+    "factors": partial(factors, 2_000, 1_000, 12),
     "small": partial(balanced, 1, 200, 3),
     "responses": partial(responses, 2_000),
     "responses_20000": partial(responses, 20_000),
@@ -166,6 +195,20 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "rolling_wide": partial(balanced, 2_000, 1_000, 10),
     "rolling_daily": partial(daily, interleaved=False),
     "rolling_interleaved": partial(daily, interleaved=True),
+    "simple_shuffled": lambda: shuffled(load("simple")),
+    "million": partial(balanced, 1_000_000, 8, 1),
+    "million_shuffled": lambda: shuffled(load("million")),
+    "million_text": lambda: with_text_keys(load("million_shuffled")),
+    "lopsided": lopsided,
+    "predictors_15": partial(balanced, 700, 3_000, 15),
+    "predictors_150": partial(balanced, 100, 2_000, 150),
+    "predictors_1000": partial(balanced, 1, 5_000, 1_000),
+    "text_keys": lambda: with_text_keys(untuned()),
+    "date_keys": lambda: recast(untuned(), "date keys", ["g"], pa.int32(), pa.date32()),
+    "float32": lambda: recast(untuned(), "float32", ["x1", "x2", "x3"], pa.float32()),
+    "integers": lambda: recast(untuned(), "integers", ["x1", "x2", "x3"], pa.int64()),
+    "chunks": lambda: in_chunks(untuned(), 500),
+    "levels_50": partial(factors, 100, 5_000, 50),
 }
 
 

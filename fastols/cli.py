@@ -45,8 +45,7 @@ Keep = Annotated[list[str] | None, _option("Copy this input column into a row ta
 Save = Annotated[str | None, _option("Save the models, for 'fastols predict'.", metavar="MODEL")]
 TableName = Annotated[str | None, _option(f"One of {', '.join(_TABLES)}.", metavar="NAME")]
 Vcov = Annotated[
-    str,
-    _option("classical, HC0 to HC3, cluster:COL, or newey-west:LAGS[:COL].", metavar="KIND"),
+    str, _option("classical, HC0 to HC3, cluster:COL, or newey-west:LAGS[:COL].", metavar="KIND")
 ]
 Output = Annotated[
     str | None,

@@ -6,22 +6,8 @@ import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
 from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
-from fastols.kernels.tiles import (
-    WEIGHTS,
-    Rows,
-    locate_column,
-    n_vectors,
-    read,
-)
-from fastols.kernels.vectors import (
-    Vectors,
-    as_vectors,
-    magnitude,
-    muladd,
-    splat,
-    sqrt,
-    where,
-)
+from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, n_vectors, read
+from fastols.kernels.vectors import Vectors, as_vectors, magnitude, muladd, splat, sqrt, where
 
 SIGMA, DF_RESID, MODEL_RANK = range(3)  # Along ``RowModels.scale``.
 NEARLY_ONE = 1 - 1e-10  # A leverage above this is 1: the row fits itself.

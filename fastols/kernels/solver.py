@@ -6,13 +6,7 @@ import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
 from fastols.kernels.state import HIGH, LOW, NOBS, OFFSET, SHIFT, WEIGHT, State
-from fastols.kernels.triangles import (
-    DOUBLE_NOISE,
-    drop_column,
-    regress,
-    rotate_in,
-    rounding_noise,
-)
+from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rotate_in, rounding_noise
 from fastols.kernels.vectors import (
     LANES,
     Vector,

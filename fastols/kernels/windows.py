@@ -106,10 +106,7 @@ def slide(
             while row > starts[window]:
                 row -= 1
                 add_row(
-                    running.triangle[0],
-                    gap,
-                    merge_moments(running, 0, singles, row, gap),
-                    factored,
+                    running.triangle[0], gap, merge_moments(running, 0, singles, row, gap), factored
                 )
             copy(out, window, running, 0)
         clear(running, 0)
@@ -117,10 +114,7 @@ def slide(
         for window in range(first, last + 1):
             while row < stops[window]:
                 add_row(
-                    running.triangle[0],
-                    gap,
-                    merge_moments(running, 0, singles, row, gap),
-                    factored,
+                    running.triangle[0], gap, merge_moments(running, 0, singles, row, gap), factored
                 )
                 row += 1
             merge(out, window, running, 0, gap, factored)

@@ -36,10 +36,7 @@ class _Timeline(NamedTuple):
 
 
 def plot_paths(
-    heading: Heading,
-    keys: Mapping[str, pa.Array],
-    order_by: str | None,
-    tidy: Mapping[str, Any],
+    heading: Heading, keys: Mapping[str, pa.Array], order_by: str | None, tidy: Mapping[str, Any]
 ) -> Figure:
     """``tidy`` has the columns of that table, each (input rows, coefficients)."""
     if not np.isfinite(tidy["estimate"]).any():
