@@ -84,7 +84,9 @@ class Fit:
         wanted = (
             row_tables.DEFAULT_COLUMNS if columns is None else list(dict.fromkeys(listed(columns)))
         )
-        for name in wanted or [None]:
+        if not wanted:
+            raise DataError("Name at least one column, or leave out columns= for the usual ones.")
+        for name in wanted:
             check_choice("A column of augment", name, row_tables.COLUMNS)
         with np.errstate(all="ignore"):
             return row_tables.Augmenter(self._catalogue, wanted, keep).stream()

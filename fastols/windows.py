@@ -140,10 +140,8 @@ class RollingFit:
         sliding, nowhere = self._sliding, np.empty(0, np.int64)
         with np.errstate(all="ignore"):
             template = entries_of(sliding.fit(nowhere), nowhere)
-        shape, complete = (
-            (self._n_rows, template.each),
-            sliding.size == self._n_rows and self._shown is None,
-        )
+        shape = (self._n_rows, template.each)
+        complete = sliding.size == self._n_rows and self._shown is None
         arrays = {
             name: _blank(column, shape, complete) for name, column in template.columns.items()
         }

@@ -151,3 +151,10 @@ def test_f_tail(df1, df2):
         rtol=1e-9 if df2 > 10_000 else 2e-11,
         atol=1e-300,
     )
+
+
+def test_float32_variation_near_its_precision_is_kept():
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    data = {"x": (47.6 + 1e-5 * x).astype("f4"), "y": np.round(1e7 + 2 * noise).astype("f4")}
+    widened = {name: column.astype("f8") for name, column in data.items()}
+    assert fastols.ols("y ~ x", data).tidy() == fastols.ols("y ~ x", widened).tidy()

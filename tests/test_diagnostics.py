@@ -192,6 +192,18 @@ def test_a_group_without_the_baseline_is_tested_as_r_would():
     assert_close(grouped.predict(new).se_fit, alone.predict(new).se_fit)
 
 
+@pytest.mark.parametrize("formula", ["y ~ 0 + h + f + x", "y ~ x * f + h", "y ~ 0 + x * h + f"])
+def test_anova_and_vif_do_not_depend_on_an_absent_baseline(formula):
+    frame = sample(90).assign(g=np.arange(90) // 45, h=list("pq") * 45).query("g == 0 or f != 'a'")
+    grouped, alone = (
+        fastols.ols(formula, frame, by="g").filter(g=1),
+        fastols.ols(formula, frame[frame.g == 1]),
+    )
+    assert_close(grouped.anova(2).sum_sq, alone.anova(2).sum_sq)
+    assert_close(grouped.vif().vif, alone.vif().vif)
+    assert_close(grouped.diagnose().max_vif, alone.diagnose().max_vif)
+
+
 def test_predict_flags():
     fit = fastols.ols(
         "y ~ I(x^2) + x:z",
@@ -333,3 +345,20 @@ def test_corr_and_describe(table):
         .sort_index()
     )
     assert_close(found.drop(columns="n_missing"), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + f", "y ~ 1", "y ~ f * x"])
+@pytest.mark.parametrize("vcov", COVARIANCES)
+@pytest.mark.parametrize("n_rows", [0, 30])
+def test_a_factor_with_no_usable_rows(formula, vcov, n_rows):
+    frame = sample().assign(y=np.nan, g=1)[:n_rows]
+    fit = fastols.ols(formula, frame, by="g", vcov=vcov)
+    assert list(fit.glance().status) == ["too_few_rows"] * bool(n_rows)
+    tables = [fit.tidy(), fit.cov(), fit.vif(), fit.diagnose(), fit.augment(), fit.predict(frame)]
+    for table in [*tables, *([fit.wald_test("f")] if "f" in formula else [])]:
+        assert table.select_dtypes(float).isna().all(axis=None)
+
+
+def test_a_float32_level_is_found():
+    fit = fastols.ols("y ~ factor(k)", {"k": np.array([0.1, 0.2] * 2, "f4"), "y": [1, 2, 3, 4]})
+    assert_close(fit.predict({"k": [0.1]})["predicted"], [2])

@@ -110,6 +110,7 @@ def test_expressions(term, column):
         ("y ~ poly(a, b)", "whole number"),
         ("y ~ each(a) + each(b)", "only once"),
         ("y ~ each('snp*')", "matches no column"),
+        ("y ~ each(a, b) + a:g", "in an interaction"),
         ("y ~ each(g)", "not numeric"),
         pytest.param("y ~ " + "a + " * 250_001 + "a", "over 1 MB", id="long"),
         pytest.param("y ~ " + "(" * 101 + "a" + ")" * 101, "nested over 100", id="deep"),
@@ -224,6 +225,8 @@ def test_names_match_loosely_unless_ambiguous():
         ("s != 'a'", [1, 3]),
         ("!(s %in% c('a', 'z'))", [1, 3, 4]),
         ("x %in% [1, 5]", [0, 4]),
+        ("log(x - 2.5) > 0", [4]),
+        ("!is.na(sqrt(x - 2))", [1, 2, 4]),
         ("day >= '2024-01-03'", [2, 3, 4]),
         ("time < '2024-01-03'", [0, 1]),
         ("id == 9007199254740993", [1]),
@@ -300,3 +303,18 @@ def test_a_polynomial_beyond_the_distinct_values():
     fit = fastols.ols("y ~ poly(x, 4)", {"y": y, "x": [0.1, 0.7, 0.9] * 8})
     assert fit.tidy()["estimate"].is_null().to_pylist() == [False, False, False, True, True]
     assert_close(fit.predict({"x": [0.7, 0.5]})["predicted"], [y[1::3].mean(), None])
+
+
+@pytest.mark.parametrize(
+    "term",
+    ["I(1 / sqrt(x))", "exp(-sqrt(x))", "I(log(x) > 0)", "I(log(x) > -9)", "factor(sqrt(x)^0)"],
+)
+def test_an_undefined_value_stays_undefined(term):
+    data = {"y": y, "x": [None, *(a[1:-1]), -1.0], "g": [0] * 12 + [1] * 12}
+    fit = fastols.ols(f"y ~ {term}", data, by="g")
+    assert fit.glance()["status"].to_pylist() == ["ok", "invalid_values"]
+    assert fit.predict({"g": [0], "x": [-1.0]})["predicted"].to_pylist() == [None]
+    assert (
+        fastols.rolling(f"y ~ {term}", data, window=9).coef()["status"][-1].as_py()
+        == "invalid_values"
+    )

@@ -227,3 +227,13 @@ def test_later_tables_are_of_the_rows_as_they_were():
 def test_bad_windows(gapminder, options, message):
     with pytest.raises(fastols.FastolsError, match=message):
         fastols.rolling(**{"formula": "lifeExp ~ pop", "data": gapminder} | options)
+
+
+def test_a_mean_that_drifts_far_from_its_first_value():
+    x = 1e9 * 0.8 ** np.arange(200)
+    w = (1 + x) ** -2
+    y = 1 + 2 * x + np.random.default_rng(0).normal(size=200) / np.sqrt(w)
+    coef = fastols.rolling(
+        "y ~ x", {"x": x, "y": y, "w": w}, weights="w", window=None, min_obs=3
+    ).coef()
+    assert_close(coef["b_x"][-1:], np.polyfit(x, y, 1, w=np.sqrt(w))[:1], rtol=1e-11)

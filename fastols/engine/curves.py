@@ -57,10 +57,11 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     for value in design.inputs:
         if value not in model.inputs and value not in values:
             values[value] = np.nan
-    inputs.fixed = {
+    given_rows = {
         value: np.ascontiguousarray(np.broadcast_to(at, shape), float).ravel()
         for value, at in values.items()
     }
+    inputs.give(given_rows)
 
     rows = Loader(replace(design, each={})).rows(inputs, [0])  # The placeholders are given too.
     models = np.where(fitted.has_estimates, np.arange(fitted.size), -1)

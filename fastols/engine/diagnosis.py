@@ -77,15 +77,11 @@ def _fitted_range(fitted: Fitted) -> tuple[Floats, Floats]:
 def diagnose(reading: Reading, keys: Keys, fitted: Fitted) -> dict[str, Floats]:
     width = len(fitted.model.coefficients) + 4
     auxiliary = Totals(State.empty(fitted.size, width, 0, width), factored=True)
-    sums, peaks, last = (
-        np.zeros((6, fitted.size)),
-        np.full((2, fitted.size), np.nan),
-        np.full(fitted.size, np.nan),
-    )
-    names, fitted_range = (
-        ["fitted", "resid", "weight", "leverage", "cooks_d"],
-        _fitted_range(fitted),
-    )
+    sums = np.zeros((6, fitted.size))
+    peaks = np.full((2, fitted.size), np.nan)
+    last = np.full(fitted.size, np.nan)
+    names = ["fitted", "resid", "weight", "leverage", "cooks_d"]
+    fitted_range = _fitted_range(fitted)
     row_pass = RowPass(fitted, keys, names, fitted.whitening)
     for piece in row_pass.reread_each(
         reading, "Diagnosing", lambda view: _summarise(view, fitted, *fitted_range), TILE_ROWS
@@ -128,10 +124,8 @@ def _breusch_pagan(fitted: Fitted, auxiliary: State, fourth_powers: Floats) -> F
     """Koenker's form: n times the share of e² − 1 that the columns explain."""
     p, n = len(fitted.model.coefficients), fitted.nobs
     summary = _regress(fitted, auxiliary, [*range(p), p + 3]).summary
-    explained, total = (
-        summary[:, EXPLAINED] ** 2,
-        summary[:, EXPLAINED] ** 2 + summary[:, RESIDUAL] ** 2,
-    )
+    explained = summary[:, EXPLAINED] ** 2
+    total = summary[:, EXPLAINED] ** 2 + summary[:, RESIDUAL] ** 2
     varies = fourth_powers > n * (1 + 1e-12)  # Else every residual is of one size.
     return chi_square_tail(np.where(varies, n * explained / total, np.nan), fitted.rank - 1)
 

@@ -11,6 +11,8 @@ from fastols.kernels.compiler import Ints
 def ranks_of(column: pa.Array, categories: pa.Array | None = None) -> Ints:
     """For a column with no nulls. Integers and times keep their own values, and so their gaps."""
     column = canonical(column)
+    if not len(column):
+        return np.empty(0, np.int64)
     if categories is not None:
         return positions_in(column, categories)
     words = integers_of(column)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.engine.blocks import Block
-from fastols.engine.inputs import Inputs
+from fastols.engine.evaluation import Evaluator
 from fastols.engine.progress import Progress
 from fastols.formula.expressions import Kind
 from fastols.formula.syntax import Node
@@ -85,7 +85,7 @@ class Reading:
     def rows_in_subset(self, table: pa.Table) -> Ints | None:
         if self.subset is None:
             return None
-        return np.flatnonzero(Inputs(Block.of(table))[self.subset] == 1.0)
+        return np.flatnonzero(Evaluator(Block.of(table)).value(self.subset) == 1.0)
 
     def in_long_runs(self) -> bool:
         """Whether, to judge by a few rows of a table in memory, equal keys come together."""

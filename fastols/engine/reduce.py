@@ -120,10 +120,8 @@ def merge_stream(pieces: Iterable[Reduced], factored: bool, threads: int) -> lis
             n_groups = group_rows(*keys).keys.size
             check_memory(n_groups, n_bytes // keys.size)
             if n_groups < 0.8 * keys.size:  # Sorted rows leave little to merge.
-                held, n_bytes = (
-                    [merge_reduced(held, factored, threads)],
-                    n_bytes * n_groups // keys.size,
-                )
+                held = [merge_reduced(held, factored, threads)]
+                n_bytes = n_bytes * n_groups // keys.size
                 index = GroupIndex(held[0].keys)
             limit = n_bytes + max(n_bytes, _PENDING_BYTES)
     return held

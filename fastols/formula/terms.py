@@ -79,6 +79,12 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
         raise right.span.error("Nothing is left to fit. Write 'y ~ 1' for a mean.")
     if "predictor" in each and EACH_PREDICTOR not in used:
         raise right.span.error("each(…) is in no term. Remove it, or add it with +.")
+    scanned = set(each.get("predictor", ()))
+    for variable in (one for term in terms if len(term) > 1 for one in term):
+        if variable.expression in scanned:
+            raise variable.expression.span.error(
+                "This is in each(…) and in an interaction. Fit it separately."
+            )
     read = modelled_columns + [name for one in used for name in one.expression.columns()]
     return Formula(text, response, terms, expander.intercept, each, tuple(dict.fromkeys(read)))
 

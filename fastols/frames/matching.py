@@ -26,11 +26,9 @@ class Matched(Source):
 
     def __init__(self, source: Source, expected: pa.Schema, castable: Collection[str]) -> None:
         self.source, self.expected, self.castable = source, expected, castable
-        self.container, self.rereadable, self.index = (
-            source.container,
-            source.rereadable,
-            source.index,
-        )
+        self.container = source.container
+        self.rereadable = source.rereadable
+        self.index = source.index
         self.paths, self.names, self.found = source.paths, source.names, Names(source.names)
 
     def scan(self, wanted: Wanted) -> Scan:
@@ -49,7 +47,9 @@ class Matched(Source):
         def read(size: int) -> Iterator[pa.Table]:
             for table in scan.read(size):
                 columns = [
-                    column.cast(field.type) if pa.types.is_null(column.type) else column
+                    column.cast(field.type)
+                    if pa.types.is_null(column.type) or pa.types.is_float32(field.type)
+                    else column
                     for column, field in zip(map(table.column, own.values()), fields, strict=True)
                 ]
                 yield pa.Table.from_arrays(columns, list(own))
@@ -58,8 +58,14 @@ class Matched(Source):
         return Scan(pa.schema(fields), read, scan.n_rows, in_memory)
 
     def _checked(self, field: pa.Field, expected: pa.DataType | None) -> pa.Field:
-        if expected is None or pa.types.is_null(expected):
+        if expected is None or (pa.types.is_null(expected) and field.name in self.castable):
             return field
+        if (
+            pa.types.is_float32(expected)
+            and pa.types.is_float64(field.type)
+            and field.name in self.castable
+        ):
+            return field.with_type(expected)  # So that a level of 0.1 is found.
         if pa.types.is_null(field.type):
             return field.with_type(plain_type(expected))
         if field.name not in self.castable and _family(field.type) != _family(expected):

@@ -9,7 +9,7 @@ from fastols.formula.degrees import powers_in
 from fastols.formula.design import Model
 from fastols.inference.distributions import f_tail
 from fastols.inference.fitted import Fitted, solve_columns
-from fastols.inference.status import all_baseless, own_coefficients
+from fastols.inference.status import own_coefficients
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.quadratics import log_inflations
 from fastols.kernels.solver import Solution
@@ -39,12 +39,12 @@ def included_terms(fitted: Fitted) -> Flags:
 
 
 def _solve_some(fitted: Fitted, coefficients: Sequence[int]) -> Solution:
-    """The models with only these coefficients, in this order."""
-    chosen = [*coefficients, -1]
+    """The models with only these coefficients, in this order, each coded as its group alone would be."""
+    chosen, noise = [*coefficients, -1], fitted.noise.copy()
+    if fitted.model.factors:
+        noise[:, :-1][~own_coefficients(fitted.model, fitted.state)] = -1.0
     columns = [fitted.model.positions[index] for index in chosen]
-    return solve_columns(
-        fitted.state, columns, fitted.noise[:, chosen], fitted.threads, detailed=True
-    )
+    return solve_columns(fitted.state, columns, noise[:, chosen], fitted.threads, detailed=True)
 
 
 def _sequential(fitted: Fitted) -> tuple[Floats, Floats]:
@@ -73,11 +73,9 @@ def _marginal(fitted: Fitted) -> tuple[Floats, Floats]:
 
 def anova(fitted: Fitted, kind: int | str) -> SumsOfSquares:
     if kind == "overall":
-        sources, df, squares = (
-            ["Regression"],
-            fitted.df_model[:, None],
-            fitted.explained_norm[:, None] ** 2,
-        )
+        sources = ["Regression"]
+        df = fitted.df_model[:, None]
+        squares = fitted.explained_norm[:, None] ** 2
     else:
         sources = [term.label for term in fitted.model.terms]
         df, squares = _sequential(fitted) if kind == 1 else _marginal(fitted)
@@ -110,11 +108,7 @@ def _inflation(fitted: Fitted, terms: Sequence[Sequence[int]]) -> tuple[Floats, 
     logarithms = np.zeros((fitted.size, len(terms)))
     if len(chosen) == first:
         return logarithms, logarithms * np.nan
-    solution = (
-        fitted.detail
-        if len(chosen) == len(fitted.model.coefficients)
-        else _solve_some(fitted, chosen)
-    )
+    solution = _solve_some(fitted, chosen)
     kept = ~np.isnan(solution.estimate) & fitted.has_estimates[:, None]
     columns, state = [fitted.model.positions[index] for index in chosen], fitted.state
 
@@ -140,11 +134,6 @@ def variance_inflation(fitted: Fitted) -> dict[str, Floats]:
     model = fitted.model
     df, vif = _inflation(fitted, list(model.members.values()))
     vif[df < sum_by_term(model, own_coefficients(model, fitted.state))] = np.nan
-    if (hidden := all_baseless(model, fitted.state, fitted.noise)) is not None:
-        # Beside an interaction, a VIF depends on which level is the baseline.
-        terms = sum_by_term(model, hidden) > 0
-        crossed = np.array([len(term.variables) > 1 for term in model.terms])
-        vif[terms & (terms & crossed).any(axis=1, keepdims=True)] = np.nan
     df[~fitted.has_estimates] = np.nan
     return {"df": df, "vif": vif, "adjusted_vif": np.where(df > 0, vif ** (0.5 / df), np.nan)}
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.formula.design import Column, Model, varies
+from fastols.formula.design import Model
 from fastols.formula.syntax import Node
+from fastols.formula.terms import EACH_PREDICTOR
 from fastols.inference.status import TOO_FEW_ROWS, all_baseless, find_status
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
 from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, solve
@@ -50,29 +51,25 @@ def solve_columns(
 
 
 def column_noise(model: Model, n_models: int) -> Floats:
-    """How precise each column is: a float32 that enters once, untransformed, was rounded as such."""
-    design, columns = model.design, [*(one.column for one in model.coefficients), model.response]
-    noise = np.full((n_models, len(columns)), DOUBLE_NOISE)
-    if "single" not in model.kinds.values():
+    """How precise each column is: a float32 predictor that enters once, as it is, was rounded as such."""
+    noise = np.full((n_models, len(model.coefficients) + 1), DOUBLE_NOISE)
+    singles = {Node("name", name) for name, kind in model.kinds.items() if kind == "single"}
+    if not singles:
         return noise
-    nodes = [part.input for column in columns for part in column if isinstance(part.input, Node)]
-    uses = Counter(name for node in nodes for name in node.columns() or [str(node.value)])
-
-    def is_single(node: object, allowed_uses: int) -> bool:
-        plain = isinstance(node, Node) and node.kind == "name"
-        return plain and model.kinds[node.value] == "single" and uses[node.value] == allowed_uses  # type: ignore[attr-defined]
-
-    for place, column in enumerate(columns):
-        if len(column) == 1 and not varies(column):
-            noise[:, place] = SINGLE_NOISE if is_single(column[0].input, 1) else DOUBLE_NOISE
-        elif len(column) == 1 and uses[side := _side(column)] == 1:
-            single = np.array([is_single(node, 0) for node in design.each[side]])
-            noise[single[design.choices(side, np.arange(n_models))], place] = SINGLE_NOISE
+    nodes = (part.input for one in model.coefficients for part in one.column)
+    uses = Counter(leaf for node in nodes if isinstance(node, Node) for leaf in node.walk())
+    for place, one in enumerate(model.coefficients):
+        node: Any = one.column[0].input if len(one.column) == 1 else None
+        if node in singles and uses[node] == 1:
+            noise[:, place] = SINGLE_NOISE
+        elif node == EACH_PREDICTOR.expression and uses[node] == 1:
+            single = np.array(
+                [node in singles and not uses[node] for node in model.design.each["predictor"]]
+            )
+            noise[single[model.design.choices("predictor", np.arange(n_models))], place] = (
+                SINGLE_NOISE
+            )
     return noise
-
-
-def _side(column: Column) -> str:
-    return column[0].input.value  # type: ignore[union-attr,return-value]
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,7 +129,7 @@ def _load_centred(
     first = rows.fixed_columns if again and same_rows else 0
     if first == 0:
         _weigh(vectors, size, rows.weight_input >= 0, counts)
-        mark_levels(rows, start, count, vectors[WEIGHTS], out.seen[place])
+        counts[LOG_WEIGHT] += mark_levels(rows, start, count, vectors[WEIGHTS], out.seen[place])
     # The heaviest row gives the shifts, so they are never far from the means.
     anchor, heaviest = 0, _heaviest(vectors[WEIGHTS], size) if rows.weight_input >= 0 else 1.0
     while anchor < count - 1 and tile[WEIGHTS, anchor] != heaviest:

@@ -55,10 +55,8 @@ def widen(address: int, kind: int, validity: int, offset: int, out: Floats) -> N
 def find_doubles(schema: int, array: int, out: Ints) -> None:
     """Read the addresses of a batch's plain float64 columns from Arrow's C structures."""
     for j in range(len(out)):
-        field, column = (
-            _int64(_int64(schema, _SCHEMA_CHILDREN), j),
-            _int64(_int64(array, _CHILDREN), j),
-        )
+        field = _int64(_int64(schema, _SCHEMA_CHILDREN), j)
+        column = _int64(_int64(array, _CHILDREN), j)
         if _byte(_int64(field, _FORMAT), 0) == _FLOAT64_FORMAT:
             buffers = _int64(column, _BUFFERS)
             if _int64(column, _NULL_COUNT) == 0 or _int64(buffers, 0) == 0:

@@ -53,10 +53,8 @@ def cross_products(
                 prefetch(address, ahead + v * LANES)
                 xs = _four(tile, j, v)
                 s0, s1 = _add_products(s0, xs, tile[i, v]), _add_products(s1, xs, tile[i + 1, v])
-                s2, s3 = (
-                    _add_products(s2, xs, tile[i + 2, v]),
-                    _add_products(s3, xs, tile[i + 3, v]),
-                )
+                s2 = _add_products(s2, xs, tile[i + 2, v])
+                s3 = _add_products(s3, xs, tile[i + 3, v])
             _store_row(triangle, i, j, s0)
             _store_row(triangle, i + 1, j, s1)
             _store_row(triangle, i + 2, j, s2)

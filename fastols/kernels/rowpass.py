@@ -198,10 +198,8 @@ def _load_scores(z: Vectors, size: int, models: RowModels, model: int, power: in
             z[SPREAD, v] = muladd(z[j, v], z[j, v], z[SPREAD, v])
     for v in range(size):
         weight = z[WEIGHTS, v]
-        h, factor = (
-            weight * z[SPREAD, v],
-            weight * (z[p, v] - z[FIT, v]) * (1.0 / models.scale[model, SIGMA]),
-        )
+        h = weight * z[SPREAD, v]
+        factor = weight * (z[p, v] - z[FIT, v]) * (1.0 / models.scale[model, SIGMA])
         if power:
             factor /= sqrt(1.0 - h) if power == 1 else 1.0 - h
         # A row that fits itself has no residual, which HC2 and HC3 would divide by zero.

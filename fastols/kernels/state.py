@@ -26,7 +26,7 @@ NOBS, DROPPED, INVALID, WEIGHT, LOG_WEIGHT, DIGEST = range(6)
 N_COUNTS = 6
 DIGEST_MODULUS = 2.0**48
 
-# Along ``moments``. A column's mean is SHIFT + OFFSET, where SHIFT is one of its values: a mean
+# Along ``moments``. A column's mean is SHIFT + OFFSET, where SHIFT lies near it: a mean
 # rounded to one double would spoil the differences of means that a merge needs.
 SHIFT, OFFSET, LOW, HIGH = range(4)
 
@@ -122,6 +122,8 @@ def merge_moments(into: State, a: int, other: State, b: int, gap: Floats) -> flo
             x[OFFSET, j] += theirs * whole * gap[j]
         else:
             x[SHIFT, j], x[OFFSET, j] = y[SHIFT, j], y[OFFSET, j] - mine * whole * gap[j]
+        mean = x[SHIFT, j] + x[OFFSET, j]  # Follow a mean that drifts far from where it began.
+        x[SHIFT, j], x[OFFSET, j] = mean, x[OFFSET, j] - (mean - x[SHIFT, j])
         x[LOW, j] = minimum(x[LOW, j], y[LOW, j]) if mine else y[LOW, j]
         x[HIGH, j] = maximum(x[HIGH, j], y[HIGH, j]) if mine else y[HIGH, j]
     return mine * whole * theirs

@@ -130,9 +130,12 @@ def read(address: int, v: int, count: int) -> Vector:
 
 
 @routine
-def mark_levels(rows: Rows, start: int, count: int, weights: Vectors, seen: Floats) -> None:
-    """Set ``seen`` to 1 for the levels in the usable rows, and to 0 for the others."""
+def mark_levels(rows: Rows, start: int, count: int, weights: Vectors, seen: Floats) -> float:
+    """Set ``seen`` to 1 for the levels in the usable rows, else 0. Returns NaN if one is undefined."""
+    finite = splat(0.0)
     for factor in range(len(rows.first_level) - 1):
+        for v in range(n_vectors(count)):
+            finite += load(rows.addresses[0, factor], start + v * LANES, weights[v] != 0.0) * 0.0
         first = rows.first_level[factor]
         for level in range(rows.first_level[factor + 1] - first):
             seen[first + level] = 0.0
@@ -141,3 +144,4 @@ def mark_levels(rows: Rows, start: int, count: int, weights: Vectors, seen: Floa
                 if anywhere((codes == np.float64(level)) & (weights[v] != 0.0)):
                     seen[first + level] = 1.0
                     break
+    return total(finite)

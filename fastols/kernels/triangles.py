@@ -13,8 +13,8 @@ from fastols.kernels.vectors import (
     where,
 )
 
-# A value is trusted to this fraction of its size: 64 roundings of a double, or 2 of a float32.
-DOUBLE_NOISE, SINGLE_NOISE = 2.0**-46, 2.0**-22
+# A value is trusted to this fraction of its size: 128 roundings of a double, or 2 of a float32.
+DOUBLE_NOISE, SINGLE_NOISE = 2.0**-46, 2.0**-23
 
 
 @routine

@@ -67,13 +67,19 @@ def _describe_row(rows: Rows, tile: Floats, i: int, out: State, row: int) -> Non
     for j in range(moments.shape[1]):
         moments[SHIFT, j] = moments[LOW, j] = moments[HIGH, j] = tile[j, i]
         finite += tile[j, i] * 0.0
+    for factor in range(len(rows.first_level) - 1):
+        finite += _code(rows, factor, row) * 0.0
     if finite != 0.0 or weight < 0.0:
         counts[INVALID] = 1.0  # With no weight, its values reach no window.
         return
     counts[WEIGHT], counts[LOG_WEIGHT] = weight, 0.0 if weight == 1.0 else math.log(weight)
     for factor in range(len(rows.first_level) - 1):
-        code = total(load(rows.addresses[0, factor], row, first_lanes(1)))
-        out.seen[row, rows.first_level[factor] + int(code)] = 1.0
+        out.seen[row, rows.first_level[factor] + int(_code(rows, factor, row))] = 1.0
+
+
+@routine
+def _code(rows: Rows, factor: int, row: int) -> float:
+    return total(load(rows.addresses[0, factor], row, first_lanes(1)))
 
 
 @kernel

@@ -101,11 +101,9 @@ def _unusual(estimates: Estimates) -> tuple[Ints, dict[str, list[str]]]:
         # The floor keeps rounding noise among equal estimates from counting as a distance.
         distances = gaps / max(_SD_PER_MAD * np.nanmedian(gaps), 1e-9 * abs(median), 1e-300)
         further = distances > farthest
-        farthest[further], culprit[further], value[further] = (
-            distances[further],
-            place,
-            values[further],
-        )
+        farthest[further] = distances[further]
+        culprit[further] = place
+        value[further] = values[further]
     models = _lowest(np.where(farthest > _FAR_OUT, -farthest, np.nan))
     return models, {
         "Coefficient": [text.show(terms[place], 60) for place in culprit[models]],

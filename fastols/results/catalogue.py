@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastols.engine.evaluation import as_type
 from fastols.engine.groups import Keys
-from fastols.engine.inputs import as_type
 from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
 from fastols.errors import DataError, FitWarning, shorten, suggest

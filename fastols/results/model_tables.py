@@ -137,7 +137,9 @@ def chosen_formulas(fitted: Fitted) -> pa.Array:
 
 def cov(fitted: Fitted) -> Entries:
     names = fitted.model.names
-    columns = named(names, covariance(fitted).reshape(-1, len(names)).T, ["term"])
+    columns = named(
+        names, covariance(fitted).reshape(fitted.size * len(names), len(names)).T, ["term"]
+    )
     return Entries(
         {"term": _cycled(names, fitted.size), **columns},
         len(names),

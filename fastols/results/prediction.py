@@ -90,10 +90,8 @@ class Predictor:
         self.row_pass = RowPass(
             fitted, catalogue.keys, ["fitted", "resid", "unit_error", "outside"], maps
         )
-        self.sigma, self.status = (
-            fitted.sigma,
-            np.append(fitted.status, len(STATUSES)).astype(float),
-        )
+        self.sigma = fitted.sigma
+        self.status = np.append(fitted.status, len(STATUSES)).astype(float)
         self.t = t_quantile(level, fitted.df_test) if interval else None
 
     def _chosen(self, side: str, otherwise: Node) -> list[Node]:
@@ -131,11 +129,13 @@ class Predictor:
     def _batch(self, block: Block, _: None = None) -> Batch:
         design = self.fitted.model.design
         inputs, absent = Inputs(block, design.levels, strict=False), np.full(block.size, np.nan)
-        inputs.fixed = {
-            value: absent
-            for value in (*design.inputs, *self.responses.values())
-            if not self._has(value)
-        }
+        inputs.give(
+            {
+                value: absent
+                for value in (*design.inputs, *self.responses.values())
+                if not self._has(value)
+            }
+        )
         columns: dict[str, Column] = {}
         for view in self.row_pass.views(inputs, self._find(block.runs.keys), refitted=False):
             found: dict[str, Any] = in_table_order([(block, self._predict(view))])

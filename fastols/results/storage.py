@@ -288,10 +288,8 @@ def _restore_part(
     }
     edges = np.cumsum([0, *map(_n_parameters, model.design.learnt)])
     learnt = np.split(from_lists(table.column("learnt"), [edges[-1]]), edges[1:], axis=1)
-    status, lane = (
-        table.column("status").to_numpy().astype(np.int32),
-        table.column("lane").to_numpy().astype(np.int64),
-    )
+    status = table.column("status").to_numpy().astype(np.int32)
+    lane = table.column("lane").to_numpy().astype(np.int64)
     n_lanes = max(size, _MOST_PLACES) if stored["selected"] else model.design.n_variants
     if ((status < 0) | (status >= len(STATUSES)) | (lane < 0) | (lane >= n_lanes)).any():
         raise ValueError("a status or a lane is out of range")
