@@ -58,6 +58,21 @@ Output = Annotated[
 ]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fastols {fastols.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Options that come before the command."""
+
+
 def _covariance(spelling: str) -> Any:
     kind, _, rest = spelling.partition(":")
     lags, _, order_by = rest.partition(":")
@@ -72,9 +87,7 @@ def _covariance(spelling: str) -> Any:
     return "classical" if spelling.lower() == "classical" else spelling.upper()
 
 
-def _window(spelling: str) -> int | str | None:
-    if spelling.lower() in ("expanding", "none"):
-        return None
+def _window(spelling: str) -> int | str:
     return int(spelling) if spelling.isdecimal() else spelling
 
 

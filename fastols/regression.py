@@ -202,9 +202,9 @@ def select_terms(
             f"{n_terms - len(forced):,}. Use method='forward', 'backward' or 'both'."
         )
     max_terms = None if max_terms is None else check_count("max_terms", max_terms, least=0)
-    search = selection.Search(
-        criterion, method, forced, max_terms, check_count("top", top), bool(hierarchy)
-    )
+    if check_count("top", top) > selection.MAX_TOP:
+        raise DataError(f"top may be at most {selection.MAX_TOP:,}, not {top:,}.")
+    search = selection.Search(criterion, method, forced, max_terms, int(top), bool(hierarchy))
     with np.errstate(all="ignore"):
         (family,) = reduce_families(job.request, [job.formulas])
         chosen = selection.select(job.request, family, search)

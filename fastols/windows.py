@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fastols.display import text
 from fastols.engine.fitting import describe_models
+from fastols.engine.memory import check_memory
 from fastols.engine.progress import Progress
 from fastols.engine.sliding import Sliding
 from fastols.engine.spans import check_order_type, read_window
@@ -142,6 +143,7 @@ class RollingFit:
             template = entries_of(sliding.fit(nowhere), nowhere)
         shape = (self._n_rows, template.each)
         complete = sliding.size == self._n_rows and self._shown is None
+        check_memory(self._n_rows, 4 * template.each * len(template.columns), "rows")
         arrays = {
             name: _blank(column, shape, complete) for name, column in template.columns.items()
         }

@@ -200,8 +200,8 @@ def test_matrices():
     [
         (np.ones((3, 2)), "Cannot read a ndarray"),
         ({"x": [1, 2], "y": [1]}, "same number of rows"),
-        ({"x": [1, "a"], "y": [1, 2]}, "'x' must hold values of one type"),
-        ({"x": 3, "y": [1, 2]}, "'x' must hold"),
+        ({"x": [1, "a"], "y": [1, 2]}, "'x' must be a list or array of one type"),
+        ({"x": 3, "y": [1, 2]}, "'x' must be a list"),
         ({"x": [[1], [2]], "y": [1, 2]}, "'x' is not a number"),
         (pd.DataFrame([[1, 2, 3]], columns=["x", "x", "y"]), "several columns"),
     ],

@@ -240,6 +240,7 @@ def test_ties_go_to_the_smaller_model_and_then_the_earlier_term():
         ("y ~ X[0] + f", {"force": "g"}, "Cannot force 'g'"),
         ("y ~ X[0] * f", {"force": "f:X[0]", "max_terms": 2}, "3 terms must stay"),
         ("y ~ 0 + f + I(X[0] > 0)", {}, r"force=\['f'\]"),
+        ("y ~ f", {"top": 10**9}, "top may be at most"),
         ("y ~ f", {"criterion": "cp"}, "criterion must be"),
         ("y ~ each(X)", {}, "without each"),
     ],

@@ -237,3 +237,10 @@ def test_a_mean_that_drifts_far_from_its_first_value():
         "y ~ x", {"x": x, "y": y, "w": w}, weights="w", window=None, min_obs=3
     ).coef()
     assert_close(coef["b_x"][-1:], np.polyfit(x, y, 1, w=np.sqrt(w))[:1], rtol=1e-11)
+
+
+def test_tables_too_large_for_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("fastols.engine.memory.memory_limit", lambda: 1e8)
+    data = {"y": np.ones(10**5), "f": np.arange(10**5) % 500}
+    with pytest.raises(fastols.DataError, match=r"100,000 rows.*GB of memory"):
+        fastols.rolling("y ~ factor(f)", data, window=999)

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastols.frames.arrays import printable
+
 PREVIEW_ROWS = 6
 _PREVIEW_COLUMNS = 9
 _PRINTED_ROWS = 40
@@ -86,7 +88,7 @@ def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[
 def _preview_cells(table: pa.Table) -> list[list[str]]:
     columns = [
         [show(name), *map(show, column.to_pylist())]
-        for name, column in zip(table.column_names, table.columns, strict=True)
+        for name, column in zip(table.column_names, printable(table).columns, strict=True)
     ]
     if len(columns) > _PREVIEW_COLUMNS:
         columns[_PREVIEW_COLUMNS - 2 : -1] = [["…"] * (table.num_rows + 1)]
@@ -113,7 +115,7 @@ def tabulate(reader: pa.RecordBatchReader) -> str:
     """The top of a table, with all its columns."""
     rows, n_rows = [list(map(show, reader.schema.names))], 0
     for batch in reader:
-        top = batch.slice(0, max(0, _PRINTED_ROWS - n_rows))
+        top = printable(pa.table(batch.slice(0, max(0, _PRINTED_ROWS - n_rows))))
         rows += (
             [show(cell, 80) for cell in row] for row in zip(*top.to_pydict().values(), strict=True)
         )
@@ -141,7 +143,7 @@ def overview_html(heading: Heading, preview: pa.Table) -> str:
 
 def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any) -> Printed:
     """Laid out as R's ``summary.lm``. ``residuals`` is ``None`` if the rows are out of reach."""
-    (fit,) = glance.to_pylist()
+    (fit,) = printable(glance).to_pylist()
     lines = heading.lines()
     keys = glance.column_names[: glance.column_names.index("status")]
     lines += [f"{show(name)}: {show(fit[name], 200)}" for name in keys]
@@ -173,7 +175,7 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
 
 def _coefficient_lines(tidy: pa.Table) -> list[str]:
     rows = [["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]]
-    for row in tidy.to_pylist():
+    for row in printable(tidy).to_pylist():
         p = row["p_value"]
         stars = next((stars for limit, stars in _STARS.items() if p is not None and p < limit), "")
         numbers = (

@@ -10,7 +10,14 @@ import pyarrow as pa
 from fastols.engine.blocks import Block
 from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import VARIANTS_A_JOB, Plan, Totals, block_size, changed_rows
+from fastols.engine.reduce import (
+    VARIANTS_A_JOB,
+    Plan,
+    Totals,
+    block_size,
+    changed_rows,
+    rows_worth_a_state,
+)
 from fastols.formula.design import Model
 from fastols.frames.arrays import plain
 from fastols.inference.fitted import Fitted, column_noise, solve_columns
@@ -169,5 +176,9 @@ class _Revisit:
             return slots[slots >= 0], work(rows, block.runs.starts, slots)
 
         return self.reading.map(
-            title, on_block, block_size(self.reading, design, self.index.cost), self.jobs
+            title,
+            on_block,
+            block_size(self.reading, design, self.index.cost),
+            self.jobs,
+            rows_worth_a_state(design),
         )

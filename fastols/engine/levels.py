@@ -129,7 +129,7 @@ def arrange_levels(
     if factor.levels is not None:
         levels = list(dict.fromkeys(as_levels(factor.levels, kind, factor).to_pylist()))
     else:
-        levels = [] if distinct is None else distinct[: 2 * MAX_COLUMNS].to_pylist()
+        levels = [] if distinct is None else _as_python(distinct[: 2 * MAX_COLUMNS], factor)
         if factor.form != "factor" and is_text(kind) and not earlier:
             _refuse_numbers_as_text(factor, levels)
         levels = in_order([*(earlier or {}).get(factor, ()), *levels], categories)
@@ -144,6 +144,15 @@ def arrange_levels(
             + suggest(str(factor.ref), map(str, levels))
         )
     return with_baseline(levels, baseline)
+
+
+def _as_python(values: pa.Array, factor: Variable) -> list[Any]:
+    try:
+        return values.to_pylist()
+    except (ValueError, OverflowError) as error:  # Such as nanoseconds, without pandas.
+        raise DataError(
+            f"Cannot list the levels of {shorten(factor.label)}. Cast it to text. ({error})"
+        ) from None
 
 
 def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:

@@ -24,7 +24,6 @@ from fastols.kernels.state import State, merge_states
 from fastols.kernels.threads import over_ranges
 
 VARIANTS_A_JOB = 256
-ROWS_A_STATE = 16  # With fewer rows of a group in a block, its state costs more than they do.
 _PENDING_BYTES = 2**24
 _FEW_ROWS = 2**18
 
@@ -163,6 +162,11 @@ def variant_ranges(design: Design) -> list[range]:
     ]
 
 
+def rows_worth_a_state(design: Design) -> int:
+    """With fewer rows of a group in a block, its state costs more time and memory than they do."""
+    return max(16, 2 * len(design.columns))
+
+
 def block_size(reading: Reading, design: Design, at_least: int = 0) -> int:
     width = (
         len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, VARIANTS_A_JOB)
@@ -217,7 +221,15 @@ def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Redu
 
     size = min(block_size(reading, plan.design) for plan in plans)
     pieces = merge_stream(
-        by_block(reading.map("Fitting", work, size, jobs, rows_a_group=ROWS_A_STATE)),
+        by_block(
+            reading.map(
+                "Fitting",
+                work,
+                size,
+                jobs,
+                rows_a_group=max(rows_worth_a_state(plan.design) for plan in plans),
+            )
+        ),
         factored,
         reading.threads,
     )

@@ -12,7 +12,7 @@ from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import ROWS_A_STATE, changed_rows
+from fastols.engine.reduce import changed_rows, rows_worth_a_state
 from fastols.formula.design import Part
 from fastols.frames.arrays import new_doubles
 from fastols.inference.fitted import Fitted
@@ -177,12 +177,10 @@ class RowPass:
             raise changed_rows()
 
     def reread_each(
-        self,
-        reading: Reading,
-        title: str,
-        work: Callable[[View], Result],
-        rows_a_group: float = ROWS_A_STATE,
+        self, reading: Reading, title: str, work: Callable[[View], Result], rows_a_group: float = 0
     ) -> Iterator[Result]:
+        """The same for work that reduces each view, and so gains from having a group's rows together."""
+        rows_a_group = max(rows_a_group, rows_worth_a_state(self.loader.design))
         for results in self.reread(
             reading, title, lambda _, views: list(map(work, views)), rows_a_group
         ):

@@ -25,6 +25,7 @@ CRITERIA = {"bic": search.BIC, "aic": search.AIC, "adj_r_squared": search.ADJUST
 STEPS = {"forward": (True, False), "backward": (False, True), "both": (True, True)}
 METHODS = ("exhaustive", *STEPS)
 MAX_EXHAUSTIVE_TERMS = 40
+MAX_TOP = 1_000
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from fastols.kernels.windows import first_within
 
 _FORMS = (
     'A window is a count of rows (60); a span of a date or time column ("30s", "5m", "12h", "90d", '
-    '"4w", "6mo", "5y"); a span of an integer column ("60i"); or None for all rows so far.'
+    '"4w", "6mo", "5y"); a span of an integer column ("60i"); or "expanding" (or None) for all rows so far.'
 )
 _DAY = 86_400 * 10**9
 _NANOSECONDS = {
@@ -38,7 +38,7 @@ class Window(NamedTuple):
 
 
 def read_window(window: object) -> Window:
-    if window is None:
+    if window is None or (isinstance(window, str) and window == "expanding"):
         return Window(_LONGEST, "all", "None")
     if isinstance(window, Integral) and not isinstance(window, bool) and int(window) > 0:
         return Window(min(int(window), _LONGEST), "rows", str(window))

@@ -289,7 +289,7 @@ def check_width(terms: Sequence[CodedTerm], n_levels: Mapping[Variable, int]) ->
     if factors:
         factor = max(factors, key=n_levels.__getitem__)
         advice = (
-            f"The factor {shorten(factor.label)} has {n_levels[factor]:,} levels or more. "
+            f"The factor {shorten(factor.label)} has too many levels. "
             "For a model of each level, pass it as by= instead."
         )
     raise DataError(f"The design has over {MAX_COLUMNS:,} columns. {advice}")

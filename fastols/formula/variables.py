@@ -88,7 +88,7 @@ def _arguments(node: Node, positional: tuple[str, ...], named: tuple[str, ...]) 
     usage = f"{node.value}() takes {', '.join(positional + tuple(f'{name}=' for name in named))}."
     plain = [child for child in node.children if child.kind != "keyword"]
     if not 1 <= len(plain) <= len(positional):
-        raise node.span.error(usage)
+        raise node.span.error(usage + " For a baseline, write ref='b'." * ("ref" in named))
     arguments = dict(zip(positional, plain, strict=False))
     for child in node.children:
         if child.kind == "keyword":

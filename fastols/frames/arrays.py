@@ -96,6 +96,8 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
             column = column.cast(plain_type(kind))  # Arrow cannot unify these.
     elif pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         column = column.cast(plain_type(kind))
+    if column.num_chunks == 0:
+        return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -172,6 +174,16 @@ def from_texts(texts: tuple[str, ...]) -> pa.Array:
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def printable(table: pa.Table) -> pa.Table:
+    """With nanosecond times as text, since Python has no type for them without pandas."""
+    fine = [getattr(kind, "unit", None) == "ns" for kind in table.schema.types]
+    columns = [
+        column.cast(pa.string()) if text else column
+        for column, text in zip(table.columns, fine, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, table.column_names)
 
 
 def new_doubles(shape: int | tuple[int, ...]) -> NDArray[np.float64]:

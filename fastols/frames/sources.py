@@ -41,8 +41,18 @@ def _converted(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
         return from_anything(values)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise DataError(
-            f"The column {shorten(name)} must hold values of one type: {error}"
+            f"The column {shorten(name)} must be a list or array of one type: {error}"
         ) from None
+
+
+def _as_ordered(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    chunks = [
+        pa.DictionaryArray.from_arrays(one.indices, one.dictionary, ordered=True, safe=False)
+        for one in column.chunks
+    ]
+    return pa.chunked_array(
+        chunks, pa.dictionary(column.type.index_type, column.type.value_type, True)
+    )
 
 
 def _tables(batches: Any) -> Iterator[pa.Table]:
@@ -119,9 +129,7 @@ class _Pandas(Source):
             dtype = str(series.dtype)
             if dtype == "category":  # It keeps its order, whether or not pandas calls it ordered.
                 dtype = "ordered category" if series.dtype.ordered else dtype
-                column = pa.DictionaryArray.from_arrays(
-                    column.indices, column.dictionary, ordered=True
-                )
+                column = _as_ordered(pa.chunked_array([column]))
             fields.append(
                 pa.field(name, column.type, metadata=None if numeric else {PANDAS_DTYPE: dtype})
             )
@@ -151,7 +159,14 @@ class _Polars(Source):
             )
 
         def export(frame: Any) -> pa.Table:
-            return frame.to_arrow(compat_level=polars.CompatLevel.newest())
+            table = frame.to_arrow(compat_level=polars.CompatLevel.newest())
+            for place, dtype in enumerate(frame.dtypes):
+                if dtype == polars.Enum:  # Older Polars does not mark it as ordered.
+                    column = _as_ordered(table.column(place))
+                    table = table.set_column(
+                        place, table.field(place).with_type(column.type), column
+                    )
+            return table
 
         if isinstance(self.frame, polars.DataFrame):
             return Scan.of(

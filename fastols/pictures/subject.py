@@ -15,7 +15,7 @@ from fastols.errors import DataError
 from fastols.formula.design import MICROSECONDS_A_DAY, Coefficient, Input
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.frames.arrays import contiguous
+from fastols.frames.arrays import contiguous, printable
 from fastols.inference.fitted import Fitted
 from fastols.inference.status import STATUSES
 from fastols.kernels.compiler import Floats
@@ -36,7 +36,7 @@ def key_table(catalogue: Catalogue) -> pa.Table:
 
 
 def key_name(keys: pa.Table, row: int) -> str:
-    values = (column[row].as_py() for column in keys.columns)
+    values = (column[0].as_py() for column in printable(keys.slice(row, 1)).columns)
     # A float is spelt in full, so that near keys keep different names.
     return ", ".join(show(value if value is None else str(value), 80) for value in values)
 

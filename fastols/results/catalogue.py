@@ -28,6 +28,8 @@ from fastols.kernels.threads import ordered_map
 _WAYS_OUT = {
     "invalid_values": "leave out infinities, undefined transforms and negative weights with subset=",
     "too_few_rows": "use fewer terms, or leave out small groups with subset=",
+    "saturated": "use fewer terms, or ask for more rows with min_obs=",
+    "rank_deficient": "drop the terms with null coefficients, or those groups with subset=",
     "baseline_absent": "choose a level that all groups have with factor(…, ref=)",
 }
 
@@ -251,6 +253,6 @@ def warn_of_statuses(
         )
         message = (
             f"{sum(troubled.values()):,} of {sum(counts.values()):,} models are not ok: {found}. "
-            f"The status column says which.{ways or ' Drop the terms at fault, or those rows with subset=.'}"
+            f"The status column says which.{ways}"
         )
         warnings.warn(message, FitWarning, stacklevel=stacklevel)
