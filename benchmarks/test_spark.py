@@ -58,6 +58,18 @@ def apply_in_pandas(w: Workload, frame) -> Job:
     return Job("applyInPandas with statsmodels", run, pl.from_arrow)
 
 
+def pass_to_python(frame) -> Job:
+    """Spark's own cost of handing every row to Python, which does nothing with them."""
+
+    def discard(batches):
+        for batch in batches:
+            yield batch.slice(0, 0)
+
+    job = Job("floor", lambda: frame.mapInArrow(discard, frame.schema).toArrow())
+    job.run()
+    return job
+
+
 def test_spark(benchmark, spark, scratch):
     workload, path = load("typical"), scratch / "typical.parquet"
     pq.write_table(workload.table, path, row_group_size=250_000)
@@ -70,7 +82,7 @@ def test_spark(benchmark, spark, scratch):
         shape=f"{workload.shape}, cached, local mode",
         target=TARGET,
         rivals=[rival.record()],
-        floor=None,
+        floor=measure(pass_to_python(frame)).seconds,
     )
     ols = importlib.import_module("fastols.spark").ols
     table = time_fastols(benchmark, lambda: ols(workload.formula, frame, by="g").tidy().toArrow())

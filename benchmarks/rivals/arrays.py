@@ -17,7 +17,10 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 def floor(w: Workload) -> Job:
     """Reads every byte of the table once, on all cores."""
     chunks = [chunk for column in w.table.columns for chunk in column.chunks]
-    buffers = [np.frombuffer(b, np.uint8) for chunk in chunks for b in chunk.buffers() if b]
+    distinct = {
+        b.address: b for chunk in chunks for b in chunk.buffers() if b
+    }  # Slices share theirs.
+    buffers = [np.frombuffer(buffer, np.uint8) for buffer in distinct.values()]
     if w.table.nbytes < 1 << 20:  # Starting threads would take longer than reading.
         return Job("floor", lambda: [buffer.max() for buffer in buffers])
     if len(buffers) > 100 * CORES:  # So would a call for each of thousands of short columns.

@@ -109,14 +109,26 @@ def _quantiles(values: Floats, starts: Ints, nobs: Floats) -> Floats:
             similar, min(len(similar), -(-len(similar) * width // _SORTED_AT_ONCE))
         ):
             matrix = _padded(values, starts[runs], sizes[runs], width)
-            matrix.sort(axis=1)
             at = np.maximum(nobs[runs, None] - 1, 0) * list(QUANTILES.values())
+            if len(runs) == 1:
+                _place(matrix[0], np.union1d(np.floor(at), np.ceil(at)).astype(np.int64))
+            else:
+                matrix.sort(axis=1)
             low, high = (
                 np.take_along_axis(matrix, rounded(at).astype(np.int64), 1)
                 for rounded in (np.floor, np.ceil)
             )
             found[runs] = np.where(low == high, low, low + (at % 1) * (high - low))
     return found
+
+
+def _place(values: Floats, ranks: Ints) -> None:
+    """Put the values of some sorted ranks in their places. NumPy is quick only for one at a time."""
+    if len(ranks):
+        middle = len(ranks) // 2
+        values.partition(ranks[middle])
+        _place(values[: ranks[middle]], ranks[:middle])
+        _place(values[ranks[middle] + 1 :], ranks[middle + 1 :] - ranks[middle] - 1)
 
 
 def _padded(values: Floats, starts: Ints, sizes: Ints, width: int) -> Floats:

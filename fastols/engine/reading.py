@@ -144,10 +144,12 @@ class Reading:
         n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
         if sample.runs.order is None and distinct < sample.size / 2:
             return 0  # Small groups, but sorted.
-        span = min(rows_a_group * n_groups, 2**30)
+        if rows_a_group * n_groups < 2 * size:
+            return 0
+        span = min(2 * rows_a_group * n_groups, 2**30)
         if self.scan.table is None or self.scan.table.column(0).num_chunks > 1:
             span = min(span, _MOST_SORTED_CELLS / len(self.kinds))  # These rows are copied.
-        return int(span) if span > 4 * size else 0
+        return int(span) if span > 2 * size else 0
 
     def _sorted_blocks(
         self, tables: Iterator[pa.Table], size: int, span: int

@@ -24,7 +24,7 @@ from fastols.kernels.state import State, merge_states
 from fastols.kernels.threads import over_ranges
 
 VARIANTS_A_JOB = 256
-_PENDING_BYTES = 2**24
+_PENDING_BYTES = 2**23
 _FEW_ROWS = 2**18
 
 

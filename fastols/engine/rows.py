@@ -12,7 +12,7 @@ from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import changed_rows, rows_worth_a_state
+from fastols.engine.reduce import block_size, changed_rows, rows_worth_a_state
 from fastols.formula.design import Part
 from fastols.frames.arrays import new_doubles
 from fastols.inference.fitted import Fitted
@@ -118,6 +118,10 @@ class RowPass:
         width = len(self.loader.design.inputs) + outputs
         if self.row_models.maps.size and reading.in_long_runs():
             width *= 4  # What is made of the outputs then finds them in the cache.
+        elif (
+            len(self.lanes) == 1 and len(self.names) <= 2
+        ):  # Little is made, so read as the fit did.
+            return block_size(reading, self.loader.design, self.index.cost)
         return reading.block_size(width, self.index.cost)
 
     def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:

@@ -18,6 +18,7 @@ from fastols.frames.scans import Scan, Source, Wanted
 
 _TEXT = re.compile(r"\.(csv|tsv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
 _ARROW = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
+_CELLS_A_BATCH = 3 * 2**22
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 
 
@@ -130,7 +131,9 @@ def _batches(file: _File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBat
             buffer_size=2**20,
             page_checksum_verification=True,
         )
-        yield from parquet.iter_batches(size, columns=schema.names)
+        # Arrow's threads wait for each other after every batch, so a batch is several blocks.
+        rows = max(size, min(2**20, _CELLS_A_BATCH // max(len(schema), 1)))
+        yield from parquet.iter_batches(rows, columns=schema.names)
 
 
 class _Columnar(Source):

@@ -34,6 +34,9 @@ Column: TypeAlias = NDArray[Any] | Labels | Whole | pa.Array
 
 def to_arrow(column: Column) -> pa.Array:
     """A result column, flattened, with nulls for NaN and infinity."""
+    if type(column) is np.ndarray:
+        values = column.ravel()
+        return from_numpy(values, np.isfinite(values) if values.dtype.kind == "f" else None)
     if isinstance(column, Labels):
         codes = column.codes.astype(np.int32, copy=False).ravel()
         indices = from_numpy(codes, codes >= 0)
@@ -42,9 +45,6 @@ def to_arrow(column: Column) -> pa.Array:
         values = column.values.ravel()
         valid = np.isfinite(values)
         return from_numpy(np.where(valid, values, 0).astype(column.dtype), valid)
-    if isinstance(column, np.ndarray):
-        values = column.ravel()
-        return from_numpy(values, np.isfinite(values) if values.dtype == np.float64 else None)
     return column
 
 

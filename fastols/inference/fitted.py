@@ -116,9 +116,9 @@ class Fitted:
     def numbered(self, n_groups: int) -> "Fitted":
         """Note which group each model is of, given that each has as many."""
         lanes = self.size // max(n_groups, 1)
-        return replace(
-            self, group=np.arange(n_groups).repeat(lanes), lane=np.tile(np.arange(lanes), n_groups)
-        )
+        group, lane = np.arange(n_groups).repeat(lanes), np.zeros((n_groups, lanes), np.int64)
+        lane[:, 1:] = np.arange(1, lanes)
+        return replace(self, group=group, lane=lane.ravel())
 
     def take(self, models: Ints) -> "Fitted":
         return replace(

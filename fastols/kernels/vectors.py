@@ -5,6 +5,7 @@ itself. ``where``, ``sqrt`` and the like take plain numbers too, so one routine 
 model or for eight at once.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -43,7 +44,7 @@ def aligned(*shape: int) -> Floats:
     """Zeroed scratch space that starts on a cache line."""
     size = math.prod(shape)
     spare = np.zeros(size + LANES)
-    skip = -spare.__array_interface__["data"][0] // 8 % LANES
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) // 8 % LANES
     return spare[skip : skip + size].reshape(shape)
 
 
