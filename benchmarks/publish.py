@@ -80,7 +80,7 @@ def tables(cases: list[dict], limits: list[dict], machine: dict) -> str:
     parts = [
         f"Measured on {hardware(machine)}, with Python {machine['python_version']}, {versions}.",
         "Shapes are groups × rows in each × predictors. Times are medians of warm runs; a call of"
-        " over 1.5 s is timed once. The floor is the time to read the used columns once, on"
+        " over 2.5 s is timed once. The floor is the time to read the used columns once, on"
         " all cores. † marks a loop over a sample of the models, scaled up to all of them.",
         section("Cases with a target", [case_row(case) for case in cases if case["target"]]),
         section("Other cases", [case_row(case) for case in cases if not case["target"]]),

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-BUDGET_SECONDS = 0.5
-SLOW_SECONDS = 1.5
+BUDGET_SECONDS = 1.2
+SLOW_SECONDS = 2.5
 KEYS = ("g", "row", "term", "formula", "response", "predictor", "column", "x", "y")
 
 

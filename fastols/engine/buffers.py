@@ -9,7 +9,7 @@ import pyarrow as pa
 from fastols.formula.design import MICROSECONDS_A_DAY
 from fastols.frames.arrays import buffer_of, new_doubles, ticks_a_day
 from fastols.kernels import moves
-from fastols.kernels.compiler import Floats, Ints
+from fastols.kernels.compiler import Floats, Indices, Ints
 
 _DOUBLE = pa.float64()
 _WIDENED = {_DOUBLE: moves.FLOAT64, pa.float32(): moves.FLOAT32}
@@ -38,6 +38,13 @@ def addresses_in_place(table: pa.Table, names: Sequence[str]) -> Ints:
 
 def address_of(values: np.ndarray) -> int:
     return values.__array_interface__["data"][0]
+
+
+def permuted(values: Floats, order: Indices) -> Floats:
+    """``values[order]``, for contiguous values and a permutation of them."""
+    ordered = new_doubles(len(order))
+    moves.permute(address_of(values), order, ordered)
+    return ordered
 
 
 def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:

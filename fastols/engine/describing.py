@@ -124,7 +124,9 @@ def _quantiles(values: Floats, starts: Ints, nobs: Floats) -> Floats:
 
 def _place(values: Floats, ranks: Ints) -> None:
     """Put the values of some sorted ranks in their places. NumPy is quick only for one at a time."""
-    if len(ranks):
+    if len(ranks) == 1 and ranks[0] in (0, len(values) - 1):  # The other values no longer matter.
+        values[ranks[0]] = values.max() if ranks[0] else np.fmin.reduce(values)
+    elif len(ranks):
         middle = len(ranks) // 2
         values.partition(ranks[middle])
         _place(values[: ranks[middle]], ranks[:middle])

@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.engine.blocks import Block
-from fastols.engine.buffers import address_of, doubles
+from fastols.engine.buffers import doubles, permuted
 from fastols.formula.design import MICROSECONDS_A_DAY
 from fastols.formula.expressions import LEARNT, literal, literals
 from fastols.formula.syntax import COMPARISONS, Node
-from fastols.frames.arrays import canonical, flags_of, from_constants, kind_of_type, new_doubles
-from fastols.kernels import moves
+from fastols.frames.arrays import canonical, flags_of, from_constants, kind_of_type
 from fastols.kernels.compiler import Floats
 
 
@@ -59,11 +58,7 @@ class Evaluator:
 
     def in_runs(self, values: Floats) -> Floats:
         order = self.block.runs.order
-        if order is None:
-            return values
-        ordered = new_doubles(len(order))
-        moves.permute(address_of(values), order, ordered)
-        return ordered
+        return values if order is None else permuted(values, order)
 
     def _operand(self, node: Node) -> Any:
         value = literal(node)

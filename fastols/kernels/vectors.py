@@ -44,7 +44,7 @@ def aligned(*shape: int) -> Floats:
     """Zeroed scratch space that starts on a cache line."""
     size = math.prod(shape)
     spare = np.zeros(size + LANES)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) // 8 % LANES
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) // 8 % LANES
     return spare[skip : skip + size].reshape(shape)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.engine.blocks import Block
+from fastols.engine.buffers import permuted
 from fastols.engine.inputs import Inputs
 from fastols.engine.reading import Reading
 from fastols.engine.rows import RowPass, View
@@ -93,6 +94,10 @@ def in_table_order(pieces: Sequence[tuple[Block, Mapping[str, Any]]]) -> dict[st
     positions = [block.positions() for block, _ in pieces]
     if positions[0] is None:
         return dict(values)
+    if block.rows is None:  # Every row has a place, and gathering is quicker than scattering.
+        places = np.empty(block.size, np.int32)
+        places[positions[0]] = np.arange(block.size, dtype=np.int32)
+        return {name: permuted(array, places) for name, array in values.items()}
     placed = {name: new_doubles(block.table.num_rows) for name in values}
     for array in placed.values() if block.size < block.table.num_rows else ():
         array.fill(np.nan)
