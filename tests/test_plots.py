@@ -278,3 +278,13 @@ def test_a_missing_extra_gives_the_install_command():
     code = "import sys, fastols; sys.modules['matplotlib'] = None; fastols.pairs({})"
     last_line = run_python("-c", code).stderr.splitlines()[-1]
     assert last_line.startswith("ModuleNotFoundError") and 'pip install ".[plot]"' in last_line
+
+
+def test_a_row_is_named_by_its_position_among_scattered_groups():
+    """So many groups that rows are sorted in several spans, of which the outlier is in the last."""
+    rng, n = np.random.default_rng(0), 1_000_000
+    x, y = rng.normal(size=(2, n))
+    g = rng.integers(0, 8_000, n)
+    y[-5] = 50
+    figure = fastols.ols("y ~ x", {"g": g, "x": x, "y": y}, by="g").filter(g=g[-5]).plot()
+    assert str(n - 5) in [text.get_text() for text in figure.axes[0].texts]

@@ -155,10 +155,11 @@ class Reading:
         self, tables: Iterator[pa.Table], size: int, span: int
     ) -> Iterator[tuple[int, Callable[[], Block]]]:
         source = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
+        first_row = 0
         for table in source.blocks(span):
-            whole = self._block(
-                pa.table(list(map(contiguous, table.columns)), table.column_names), 0
-            )
+            joined = pa.table(list(map(contiguous, table.columns)), table.column_names)
+            whole = self._block(joined, first_row)
+            first_row += table.num_rows
             starts = whole.runs.starts
             cuts = np.unique(
                 np.searchsorted(starts, [*range(0, whole.size, size), whole.size])
