@@ -103,7 +103,6 @@ def prepare(
     threads: int | None,
     progress: bool | None,
     extra: Sequence[str] = (),
-    extra_drops_rows: bool = True,
 ) -> Prepared:
     """``extra`` names the columns with a further role, such as clusters or an order."""
     texts = formula_texts(formula)
@@ -150,9 +149,7 @@ def prepare(
         progress=progress,
         listed=not isinstance(formula, str),
     )
-    return Prepared(
-        formulas, Request(reading, weights, extra if extra_drops_rows else (), min_obs), call, extra
-    )
+    return Prepared(formulas, Request(reading, weights, extra, min_obs), call, extra)
 
 
 def _check_types(

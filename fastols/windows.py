@@ -14,7 +14,7 @@ from fastols.engine.memory import check_memory
 from fastols.engine.progress import Progress
 from fastols.engine.sliding import Sliding
 from fastols.engine.spans import check_order_type, read_window
-from fastols.errors import DataError, FormulaError, check_choice, shorten, suggest
+from fastols.errors import DataError, FormulaError, check_choice
 from fastols.formula.design import build_models
 from fastols.formula.names import Names
 from fastols.frames.arrays import canonical, contiguous, from_numpy, new_doubles
@@ -35,7 +35,14 @@ from fastols.inference.status import STATUSES
 from fastols.kernels.compiler import Flags, Ints
 from fastols.options import By, Prepared, check_level, prepare
 from fastols.results import model_tables
-from fastols.results.catalogue import Entries, count_statuses, is_among, listed, warn_of_statuses
+from fastols.results.catalogue import (
+    Entries,
+    count_statuses,
+    find_key,
+    is_among,
+    listed,
+    warn_of_statuses,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,18 +78,7 @@ def rolling(
     if not isinstance(formula, str):
         raise FormulaError("rolling() takes one formula. Call it once for each.")
     extra = [] if order_by is None else [order_by]
-    job = prepare(
-        formula,
-        data,
-        by,
-        weights,
-        subset,
-        min_obs,
-        threads,
-        progress,
-        extra,
-        extra_drops_rows=False,
-    )
+    job = prepare(formula, data, by, weights, subset, min_obs, threads, progress, extra)
     reading, order_by = job.request.reading, next(iter(job.extra), None)
     check_order_type(span, None if order_by is None else reading.scan.schema.field(order_by))
     if min_obs is None and span.unit != "rows":
@@ -101,13 +97,12 @@ def rolling(
         min_obs=span.length if min_obs is None else job.request.min_obs,
     )
     with np.errstate(all="ignore"):
-        (model,) = describe_models(
-            replace(request, required=job.extra), job.formulas, exact_levels=True
-        )
+        (model,) = describe_models(request, job.formulas, exact_levels=True)
         if model.design.learnt:
             raise FormulaError(
                 "center(), scale() and poly() would look beyond a window. Use I(…) or poly(…, raw=TRUE)."
             )
+        # Rows with a null order gave no levels. They are in no window, so the design need not check.
         model = build_models(job.formulas, model.kinds, model.design.levels, request.weights)[0]
         sliding = Sliding(request, model, table, order_by, span, bool(include_current))
     fit = RollingFit(job, table, sliding, span.text)
@@ -200,11 +195,7 @@ class RollingFit:
             np.ones(self._n_rows, np.bool_) if self._shown is None else self._shown.copy()
         )
         for given, values in {**(conditions or {}), **more}.items():
-            if given not in Names(list(known)):
-                raise DataError(
-                    f"{shorten(given)} is not a key of this fit. {suggest(str(given), known)}"
-                )
-            name = Names(list(known)).find(given)
+            name = find_key(Names(list(known)), given)
             narrowed._shown &= is_among(canonical(known[name]), values, name)
         return narrowed
 

@@ -37,10 +37,19 @@ class Block:
         """A column's values in the rows that take part, not yet in run order."""
         return _column(self.table, name, self.rows)
 
+    def in_run_order(self, values: pa.Array) -> pa.Array:
+        """Reorder something that ``column`` gave."""
+        return values if self.runs.order is None else values.take(from_numpy(self.runs.order))
+
     def positions(self) -> NDArray[Any] | None:
         """The table's row at each place in run order, unless that is simply all of them."""
         order = self.runs.order
         return order if self.rows is None else self.rows if order is None else self.rows[order]
+
+    def table_rows(self) -> Ints:
+        """``positions``, listed in full."""
+        positions = self.positions()
+        return np.arange(self.size) if positions is None else positions.astype(np.int64)
 
     def only(self, wanted: Flags) -> "Block":
         """The block of some of the runs."""

@@ -220,19 +220,9 @@ def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Redu
                 yield Reduced(keys, states)
 
     size = min(block_size(reading, plan.design) for plan in plans)
-    pieces = merge_stream(
-        by_block(
-            reading.map(
-                "Fitting",
-                work,
-                size,
-                jobs,
-                rows_a_group=max(rows_worth_a_state(plan.design) for plan in plans),
-            )
-        ),
-        factored,
-        reading.threads,
-    )
+    together = max(rows_worth_a_state(plan.design) for plan in plans)
+    results = reading.map("Fitting", work, size, jobs, together)
+    pieces = merge_stream(by_block(results), factored, reading.threads)
     if not pieces:
         fields = map(reading.scan.schema.field, reading.by)
         return Reduced(Keys([canonical(pa.nulls(0, field.type)) for field in fields], 0), empty)

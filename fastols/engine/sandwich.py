@@ -78,8 +78,7 @@ def _usable_scores(view: View, fitted: Fitted, column: str | None) -> tuple[Keys
     scores *= weight * view.values["resid"] / view.spread(fitted.sigma)
     columns = [from_numpy(block.runs.spread(view.models))]
     if column is not None:
-        values, order = block.column(column), block.runs.order
-        columns.append(canonical(values if order is None else values.take(from_numpy(order))))
+        columns.append(canonical(block.in_run_order(block.column(column))))
     keys, usable = Keys(columns, block.size), np.isfinite(scores[:1]).all(axis=0) & (weight > 0)
     return (
         (keys, scores) if usable.all() else (keys.take(np.flatnonzero(usable)), scores[:, usable])

@@ -21,7 +21,7 @@ from fastols.engine.reduce import Totals
 from fastols.engine.rows import evaluate_rows, row_models
 from fastols.engine.spans import Window, month_numbers, window_bounds
 from fastols.formula.design import Model
-from fastols.frames.arrays import canonical, flags_of, from_numpy, new_doubles
+from fastols.frames.arrays import canonical, flags_of, new_doubles
 from fastols.inference.fitted import Fitted
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
@@ -81,9 +81,7 @@ class Sliding:
         )
         months = None
         if times is not None and window.unit == "mo" and block.size:
-            months = month_numbers(
-                times if block.runs.order is None else times.take(from_numpy(block.runs.order))
-            )
+            months = month_numbers(block.in_run_order(times))
         kind = None if times is None else times.type
         self.starts, self.stops = window_bounds(
             window, include_current, block.runs.starts, ticks, months, kind

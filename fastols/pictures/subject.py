@@ -123,9 +123,7 @@ class Subject:
 
     def _usable(self, view: View) -> dict[str | Input, np.ndarray]:
         block = view.inputs.block
-        positions = block.positions()
-        places = np.arange(block.size) if positions is None else positions.astype(np.int64)
-        columns: dict[str | Input, np.ndarray] = {"row": block.first_row + places}
+        columns: dict[str | Input, np.ndarray] = {"row": block.first_row + block.table_rows()}
         columns.update((name, view.values[name]) for name in _ROW_VALUES)
         columns.update((node, view.inputs[self.resolved(node)]) for node in self.predictors)
         columns.update((factor, view.inputs[factor]) for factor in self.fitted.model.factors)

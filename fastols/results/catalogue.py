@@ -151,11 +151,7 @@ class Catalogue:
             chosen = np.ones(part.size, np.bool_)
             names = Names([*self.call.by, *(name for name in own if name not in self.call.by)])
             for given, values in conditions.items():
-                if given not in names:
-                    raise DataError(
-                        f"{shorten(given)} is not a key of this fit. {suggest(str(given), names.columns)}"
-                    )
-                name = names.find(given)
+                name = find_key(names, given)
                 if name in self.call.by:
                     chosen &= is_among(self.keys.columns[self.call.by.index(name)], values, name)[
                         part.group
@@ -224,6 +220,14 @@ def listed(values: Any) -> list[Any]:
         return values.to_pylist()
     single = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
     return [values] if single else list(values)
+
+
+def find_key(names: Names, given: str) -> str:
+    if given not in names:
+        raise DataError(
+            f"{shorten(given)} is not a key of this fit. {suggest(str(given), names.columns)}"
+        )
+    return names.find(given)
 
 
 def is_among(keys: pa.Array, values: Any, name: str) -> Flags:

@@ -156,7 +156,7 @@ class Augmenter:
         columns = in_table_order(pieces)
         if not self.catalogue.narrowed:
             return Batch(carried(self.reading, table, self.carried, columns))
-        rows = np.sort(np.concatenate([_positions(piece) for piece, _ in pieces]))
+        rows = np.sort(np.concatenate([piece.table_rows() for piece, _ in pieces]))
         whole = carried(self.reading, table, self.carried, columns)
         return Batch(whole.take(from_numpy(rows)), block.first_row + rows)
 
@@ -171,11 +171,6 @@ class Augmenter:
         return inputs.block, self._columns(
             views, [name for name in self.columns if name in ("fitted", "resid")]
         )
-
-
-def _positions(block: Block) -> Ints:
-    positions = block.positions()
-    return np.arange(block.size) if positions is None else positions.astype(np.int64)
 
 
 def weighted_residuals(catalogue: Catalogue) -> Floats | None:
