@@ -20,11 +20,11 @@ from fastols.engine.reduce import (
 )
 from fastols.formula.design import Model
 from fastols.frames.arrays import plain
-from fastols.inference.fitted import Fitted, column_noise, solve_columns
+from fastols.inference.fitted import Fitted, alike, column_noise, solve_columns
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
-from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution, factorise
+from fastols.kernels.solver import AMPLIFICATION, RESIDUAL, ROUGHNESS, Solution
 from fastols.kernels.state import DIGEST, DROPPED, HIGH, INVALID, LOW, NOBS, OFFSET, SHIFT, State
 from fastols.kernels.tiles import Rows, new_tile
 from fastols.kernels.triangles import DOUBLE_NOISE
@@ -45,18 +45,13 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
     """
     width = state.triangle.shape[1]
     everything = list(range(-1, width))
-    is_model = model.positions == everything
-    noise = (
-        column_noise(model, state.size)
-        if is_model
-        else np.full((state.size, width + 1), DOUBLE_NOISE)
-    )
     redundant = np.array(model.design.redundant)
-    if redundant.any():
-        noise[:, 1:][:, redundant], is_model = -1.0, False
-    solution = solve_columns(
-        state, everything, noise, threads, prepare=lambda some: factorise(some, redundant)
-    )
+    is_model = model.positions == everything and not redundant.any()
+    if is_model:
+        noise = column_noise(model, state.size)
+    else:
+        noise = alike(np.where([False, *redundant], -1.0, DOUBLE_NOISE), state.size)
+    solution = solve_columns(state, everything, noise, threads, redundant=redundant)
     safe = solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION  # NaN, from a failure, is not.
     unsafe = ~safe & (state.counts[:, INVALID] == 0) & (state.counts[:, NOBS] > 0)
     return unsafe, solution if is_model else None

@@ -96,7 +96,7 @@ def _problems(model: Model, rules: search.Rules, state: State, noise: Floats) ->
     return search.Problems(
         root=root,
         norms=np.linalg.norm(root, axis=1),
-        precision=noise,
+        precision=noise.copy(),
         sizes=np.ascontiguousarray(sum_by_term(model, own_coefficients(model, state)), np.int64),
         nobs=np.where(state.counts[:, INVALID] == 0, state.counts[:, NOBS], 0).astype(np.int64),
         degenerate=exact | (full.summary[:, RANK] < len(columns) - 1),
@@ -169,7 +169,7 @@ def select(request: Request, family: Family, options: Search) -> Fitted:
     leaders = _find_leaders(request, model, state, rules, options)
     chosen = leaders.chosen.reshape(state.size * options.top, len(model.terms))
     found = (leaders.keys[:, :, 0] < np.inf).ravel()
-    noise = column_noise(model, len(chosen))
+    noise = column_noise(model, len(chosen)).copy()
     left_out = np.repeat(~chosen & found[:, None], np.diff(rules.first_column), axis=1)
     noise[:, rules.first_column[0] : -1][left_out] = -1.0
     fitted = solve_model(request, family, model, noise)

@@ -28,7 +28,7 @@ from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.state import NOBS, State
 from fastols.kernels.threads import ordered_map
 from fastols.kernels.tiles import Rows
-from fastols.kernels.windows import single_rows, slide
+from fastols.kernels.windows import slide
 
 Result = TypeVar("Result")
 _CHUNK_BYTES = 2**21  # Of states, which then stay in the cache from one step to the next.
@@ -154,21 +154,21 @@ class Sliding:
             shared, stops = common.state, stops - (last - first) * self.stride
         else:
             pieces, shared = [(starts[0], stops[-1])], state.cleared()
-        singles = State.concatenate(
-            [single_rows(self.rows_from(a), b - a, state) for a, b in pieces]
-        )
-        gap = np.empty(state.moments.shape[2])
-        slide(
-            singles,
-            starts - starts[0],
-            stops - starts[0],
-            shared,
-            state,
-            state.like(1),
-            gap,
-            factored,
-        )
+        singles = self._single_rows(pieces)
+        slide(singles, starts - starts[0], stops - starts[0], shared, state, factored)
         return state
+
+    def _single_rows(self, pieces: list[tuple[int, int]]) -> State:
+        """The state of each row of some ranges, and then of no rows. Their triangles would be zero."""
+        like, first = self.loader.new_state(0), 0
+        size = sum(stop - start for start, stop in pieces)
+        singles = State.empty(size + 1, like.moments.shape[2], like.seen.shape[1], 0, new_doubles)
+        singles.put(size, State(0, 0, 0, 0))
+        for start, stop in pieces:
+            edges = np.arange(stop - start + 1)
+            accumulate(self.rows_from(start), edges, first + edges[:-1, None], singles, False)
+            first += stop - start
+        return singles
 
     def _summaries(self, factored: bool) -> State:
         if factored not in self.summaries:  # Threads that race here find the same values.

@@ -1,7 +1,7 @@
 """The record that every statistic is a function of: one formula's models, solved."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,30 +32,33 @@ def solve_columns(
     noise: Floats,
     threads: int,
     detailed: bool = False,
-    prepare: Callable[[State], None] | None = None,
+    redundant: Flags | None = None,
 ) -> Solution:
-    """Regress the last of some columns of each state on the others, after any ``prepare`` on it."""
+    """Regress the last of some columns of each state on the others. See the kernels' ``solve``."""
     solution, chosen = Solution.empty(state.size, len(columns) - 1, detailed), np.array(columns)
-    noise = np.ascontiguousarray(noise)
+    shared = noise.strides[0] == 0
 
     def solve_some(some: slice) -> None:
-        own = state.take(some)
-        if prepare is not None:
-            prepare(own)
-        solve(own, chosen, noise[some], solution.take(some))
+        own = np.array(noise[:1] if shared else noise[some], order="C")
+        solve(state.take(some), chosen, own, solution.take(some), redundant)
 
-    over_ranges(
-        solve_some, state.size, 15 + 2 * len(columns) ** 2 + len(columns) ** 3 / 50, threads
-    )
+    cost = 15 + 2 * len(columns) ** 2 + len(columns) ** 3 / 50
+    over_ranges(solve_some, state.size, cost, threads)
     return solution
+
+
+def alike(row: Floats, n_models: int) -> Floats:
+    """The same row for each model, in the memory of one."""
+    return np.ndarray((n_models, len(row)), np.float64, row, 0, (0, 8))
 
 
 def column_noise(model: Model, n_models: int) -> Floats:
     """How precise each column is: a float32 predictor that enters once, as it is, was rounded as such."""
-    noise = np.full((n_models, len(model.coefficients) + 1), DOUBLE_NOISE)
+    noise = alike(np.full(len(model.coefficients) + 1, DOUBLE_NOISE), n_models)
     singles = {Node("name", name) for name, kind in model.kinds.items() if kind == "single"}
     if not singles:
         return noise
+    noise = noise.copy()
     nodes = (part.input for one in model.coefficients for part in one.column)
     uses = Counter(leaf for node in nodes if isinstance(node, Node) for leaf in node.walk())
     for place, one in enumerate(model.coefficients):

@@ -5,6 +5,19 @@ import math
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.layouts import (
+    WIDEST_ACROSS,
+    Count,
+    constant,
+    fetch,
+    fill_zeros,
+    interleave,
+    maxima,
+    minima,
+    n_vectors,
+    positions,
+    totals,
+)
 from fastols.kernels.products import cross_products, reflect_in
 from fastols.kernels.state import (
     DIGEST,
@@ -23,6 +36,9 @@ from fastols.kernels.state import (
     copy,
     merge,
     merge_moments,
+    scatter_state,
+    state_of,
+    view_state,
 )
 from fastols.kernels.tiles import (
     ROOTS,
@@ -32,138 +48,207 @@ from fastols.kernels.tiles import (
     load_weights,
     locate_column,
     mark_levels,
-    n_vectors,
     new_tile,
 )
 from fastols.kernels.vectors import (
     LANES,
+    Vector,
     Vectors,
+    address_of,
+    aligned,
+    anywhere,
     as_vectors,
+    by_layout,
     exponent,
     first_lanes,
-    largest,
+    lane_numbers,
     load,
+    log,
     magnitude,
     maximum,
     minimum,
     muladd,
-    pick,
     product,
     smallest,
     splat,
     sqrt,
-    total,
     unit,
     where,
 )
 
+SHORT_RUN = 48
+
 
 def accumulate(rows: Rows, starts: Ints, slots: Ints, state: State, factored: bool) -> None:
     """Reduce each run of rows, in each variant, to the state in its slot. Skip a slot of -1."""
-    columns = state.moments.shape[2]
+    columns, done = state.moments.shape[2], -1
+    if len(slots) >= LANES and state.triangle.shape[1] <= WIDEST_ACROSS:
+        sizes, done = np.diff(starts), SHORT_RUN
+        if len(short := np.flatnonzero(sizes <= SHORT_RUN)):
+            stage = aligned(rows.addresses.shape[1], (SHORT_RUN + 1) * LANES)
+            staged = rows._replace(addresses=np.empty((1, len(stage)), np.int64))
+            scratch = stage, state.room(True), new_tile(columns, SHORT_RUN * LANES)
+            reduce_short_runs(rows, starts, short, slots, state, factored, staged, *scratch)
+        if len(short) == len(slots):
+            return
     reduce = reduce_by_reflections if factored else reduce_by_cross_products
-    reduce(rows, starts, slots, state, state.like(1), new_tile(columns), np.empty(columns))
+    reduce(rows, starts, done, slots, state, state.like(1), new_tile(columns), np.empty(columns))
 
 
 @kernel
 def reduce_by_cross_products(
-    rows: Rows, starts: Ints, slots: Ints, state: State, piece: State, tile: Floats, row: Floats
+    rows: Rows,
+    starts: Ints,
+    done: int,
+    slots: Ints,
+    states: State,
+    spare: State,
+    tile: Floats,
+    row: Floats,
 ) -> None:
-    """Each tile becomes a state of its own, in ``piece``, which is merged into the run's."""
+    """Each tile becomes a state of its own, which is merged into the run's.
+
+    Runs of up to ``done`` rows are skipped.
+    """
+    piece = state_of(spare, 0)
     for run in range(len(slots)):
+        if starts[run + 1] - starts[run] <= done:
+            continue
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count, again = min(TILE_ROWS, starts[run + 1] - start), False
             for variant in range(slots.shape[1]):
-                slot = slots[run, variant]
-                if slot < 0:
+                if slots[run, variant] < 0:
                     continue
+                state = state_of(states, slots[run, variant])
                 direct = start == starts[run] and slots.shape[1] == 1
-                target, place = (state, slot) if direct else (piece, 0)
-                first = _load_centred(rows, variant, start, count, again, tile, target, place)
+                out = state if direct else piece
+                first = _load_centred(rows, variant, start, count, again, tile, out)
                 upcoming = rows.addresses[variant], start + TILE_ROWS
-                cross_products(
-                    as_vectors(tile), n_vectors(count), first, target.triangle[place], upcoming
-                )
+                cross_products(as_vectors(tile), n_vectors(count), first, out.triangle, upcoming)
                 if start > starts[run]:
-                    merge(state, slot, piece, 0, row, False)
+                    merge(state, piece, row, False)
                 elif not direct:
-                    copy(state, slot, piece, 0)
+                    copy(state, piece)
                 again = True
 
 
 @kernel
 def reduce_by_reflections(
-    rows: Rows, starts: Ints, slots: Ints, state: State, piece: State, tile: Floats, row: Floats
+    rows: Rows,
+    starts: Ints,
+    done: int,
+    slots: Ints,
+    states: State,
+    spare: State,
+    tile: Floats,
+    row: Floats,
 ) -> None:
+    piece = state_of(spare, 0)
     for run in range(len(slots)):
-        for variant in range(slots.shape[1]):
-            slot = slots[run, variant]
-            if slot < 0:
+        for variant in range(slots.shape[1] if starts[run + 1] - starts[run] > done else 0):
+            if slots[run, variant] < 0:
                 continue
-            clear(state, slot)
+            state = state_of(states, slots[run, variant])
+            clear(state)
             for start in range(starts[run], starts[run + 1], TILE_ROWS):
                 count = min(TILE_ROWS, starts[run + 1] - start)
-                _load_centred(rows, variant, start, count, False, tile, piece, 0)
-                reflect_in(state.triangle[slot], as_vectors(tile), n_vectors(count))
-                add_row(state.triangle[slot], row, merge_moments(state, slot, piece, 0, row), True)
+                _load_centred(rows, variant, start, count, False, tile, piece)
+                reflect_in(state.triangle, as_vectors(tile), n_vectors(count))
+                add_row(state.triangle, row, merge_moments(state, piece, row), True)
+
+
+@kernel
+def reduce_short_runs(
+    rows: Rows,
+    starts: Ints,
+    runs: Ints,
+    slots: Ints,
+    states: State,
+    factored: bool,
+    staged: Rows,
+    stage: Floats,
+    room: State,
+    tile: Floats,
+) -> None:
+    """Take eight runs at a time, one in each lane, so that no sum has to cross lanes.
+
+    Their inputs are first interleaved in ``stage``, which ``staged`` then describes.
+    """
+    out = view_state(room, splat(0.0))
+    for k in range(len(stage)):
+        staged.addresses[0, k] = address_of(stage[k])
+    for first in range(0, len(runs), LANES):
+        for variant in range(slots.shape[1]):
+            start = stop = target = splat(0.0)
+            for lane in range(LANES):  # The last run fills any spare lanes.
+                run, own = runs[min(first + lane, len(runs) - 1)], lane_numbers() == lane
+                start, stop = where(own, starts[run], start), where(own, starts[run + 1], stop)
+                target = where(own, slots[run, variant], target)
+            count, size = stop - start, n_vectors(stop - start)
+            for k in range(len(stage)):
+                interleave(rows.addresses[variant, k], start, size, starts[-1], stage[k])
+            _load_centred(staged, 0, 0, count, False, tile, out)
+            if factored:
+                fill_zeros(out.triangle)
+                reflect_in(out.triangle, as_vectors(tile), size)
+            else:
+                upcoming = rows.addresses[variant], starts[run + 1]
+                cross_products(as_vectors(tile), size, 0, out.triangle, upcoming)
+            scatter_state(out, states, target)
 
 
 @routine
 def _load_centred(
-    rows: Rows,
-    variant: int,
-    start: int,
-    count: int,
-    again: bool,
-    tile: Floats,
-    out: State,
-    place: int,
+    rows: Rows, variant: int, start: int, count: Count, again: bool, tile: Floats, out: State
 ) -> int:
     """Fill a tile with √w·(x − mean), and a state with all but its triangle.
 
     Returns how many columns were kept from the variant before, which they are if it used the same rows.
     """
-    vectors, counts, size = as_vectors(tile), out.counts[place], n_vectors(count)
+    vectors, counts, moments, size = as_vectors(tile), out.counts, out.moments, n_vectors(count)
     used, counts[DIGEST], same_rows = load_weights(rows, variant, start, count, vectors, again)
     counts[NOBS], counts[DROPPED] = used, count - used
     first = rows.fixed_columns if again and same_rows else 0
     if first == 0:
         _weigh(vectors, size, rows.weight_input >= 0, counts)
-        counts[LOG_WEIGHT] += mark_levels(rows, start, count, vectors[WEIGHTS], out.seen[place])
+        counts[LOG_WEIGHT] += mark_levels(rows, start, count, vectors[WEIGHTS], out.seen)
     # The heaviest row gives the shifts, so they are never far from the means.
-    anchor, heaviest = 0, _heaviest(vectors[WEIGHTS], size) if rows.weight_input >= 0 else 1.0
-    while anchor < count - 1 and tile[WEIGHTS, anchor] != heaviest:
-        anchor += 1
-    moments, finite = out.moments[place], counts[LOG_WEIGHT] * 0.0
-    per_weight = 1.0 / counts[WEIGHT] if used else 0.0
+    anchor = positions(0, count)
+    plain = by_layout(count, int(smallest(splat(count))) // LANES, int(smallest(splat(count))))
+    if rows.weight_input >= 0 or anywhere(used != count):
+        anchor, plain = _heaviest(vectors[WEIGHTS], count), 0
+    per_weight = where(used > 0.0, 1.0 / counts[WEIGHT], 0.0)
     for j in range(first, moments.shape[1]):
         address = locate_column(rows, variant, j, start, count, tile, j)
-        shift = pick(load(address, anchor, first_lanes(1)), 0) if used else 0.0
-        _measure(address, shift, per_weight, vectors, j, size, moments)
+        moments[SHIFT, j] = where(used > 0.0, fetch(address, anchor), 0.0)
+        _measure(address, per_weight, vectors, j, plain, size, moments)
+    finite = counts[LOG_WEIGHT] * 0.0
     for j in range(moments.shape[1]):
         offset = moments[OFFSET, j]
         finite += offset * 0.0
         for v in range(size if j >= first else 0):
             vectors[j, v] = (vectors[j, v] - offset) * vectors[ROOTS, v]
-    counts[INVALID] = finite != 0.0
+    counts[INVALID] = where(finite != 0.0, 1.0, 0.0)
     return first
 
 
 @routine
-def _heaviest(weights: Vectors, size: int) -> float:
-    heaviest = splat(0.0)
-    for v in range(size):
+def _heaviest(weights: Vectors, count: Count) -> Vector:
+    """The position of the first row with the largest weight."""
+    heaviest, position = splat(0.0), lane_numbers()
+    for v in range(n_vectors(count)):
+        position = where(weights[v] > heaviest, lane_numbers() + v * LANES, position)
         heaviest = maximum(weights[v], heaviest)
-    return largest(heaviest)
+    return minima(where(heaviest == maxima(heaviest, count), position, np.inf), count)
 
 
 @routine
-def _weigh(tile: Vectors, size: int, weighted: bool, counts: Floats) -> None:
+def _weigh(tile: Vectors, size: int, weighted: bool, counts: Vectors) -> None:
     """Take the weights' roots, their sum, and the sum of their logarithms (NaN if one is < 0)."""
     if not weighted:
         for v in range(size):
             tile[ROOTS, v] = tile[WEIGHTS, v]
-        counts[WEIGHT], counts[LOG_WEIGHT] = counts[NOBS], 0.0
+        counts[WEIGHT], counts[LOG_WEIGHT] = counts[NOBS], constant(0.0, counts)
         return
     weight, mantissas, exponents = splat(0.0), splat(1.0), splat(0.0)
     for v in range(size):
@@ -172,21 +257,29 @@ def _weigh(tile: Vectors, size: int, weighted: bool, counts: Floats) -> None:
         w = where(tile[WEIGHTS, v] == 0.0, 1.0, tile[WEIGHTS, v])
         mantissas *= where(w > 0.0, w * unit(w), np.nan)  # One logarithm serves the whole tile.
         exponents += exponent(w)
-    counts[WEIGHT] = total(weight)
-    counts[LOG_WEIGHT] = math.log(product(mantissas)) + total(exponents) * math.log(2.0)
+    mantissa = by_layout(counts, product(mantissas), mantissas)
+    counts[WEIGHT] = totals(weight, counts)
+    counts[LOG_WEIGHT] = log(mantissa) + totals(exponents, counts) * math.log(2.0)
 
 
 @routine
 def _measure(
-    address: int, shift: float, per_weight: float, tile: Vectors, j: int, size: int, moments: Floats
+    address: int, per_weight: Vector, tile: Vectors, j: int, plain: int, size: int, moments: Vectors
 ) -> None:
-    """Copy a column into the tile less its shift, and find its mean and range."""
-    even, odd, low, high = splat(0.0), splat(0.0), splat(shift), splat(shift)
-    for v in range(size):
+    """Copy a column into the tile less its shift, and find its mean and range.
+
+    In the first ``plain`` vectors, every row has weight 1.
+    """
+    shift = low = high = splat(moments[SHIFT, j])
+    even = odd = splat(0.0)
+    for v in range(plain):
+        x = load(address, v * LANES, first_lanes(LANES))
+        low, high, tile[j, v] = minimum(x, low), maximum(x, high), x - shift
+        even, odd = odd, even + (x - shift)
+    for v in range(plain, size):
         usable = tile[WEIGHTS, v] != 0.0
         x = where(usable, load(address, v * LANES, usable), shift)
-        low, high = minimum(x, low), maximum(x, high)
-        tile[j, v] = x - shift
+        low, high, tile[j, v] = minimum(x, low), maximum(x, high), x - shift
         even, odd = odd, muladd(tile[WEIGHTS, v], x - shift, even)
-    moments[SHIFT, j], moments[OFFSET, j] = shift, total(even + odd) * per_weight
-    moments[LOW, j], moments[HIGH, j] = smallest(low), largest(high)
+    moments[OFFSET, j] = totals(even + odd, moments) * per_weight
+    moments[LOW, j], moments[HIGH, j] = minima(low, moments), maxima(high, moments)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
+from fastols.kernels.layouts import n_vectors
 from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
-from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, n_vectors, read
+from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
 from fastols.kernels.vectors import Vectors, as_vectors, magnitude, muladd, splat, sqrt, where
 
 SIGMA, DF_RESID, MODEL_RANK = range(3)  # Along ``RowModels.scale``.

@@ -16,17 +16,10 @@ from fastols.kernels.basis import (
     project,
 )
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.layouts import n_vectors
 from fastols.kernels.products import cross_products
 from fastols.kernels.state import OFFSET, SHIFT
-from fastols.kernels.tiles import (
-    TILE_ROWS,
-    WEIGHTS,
-    Rows,
-    load_weights,
-    locate_column,
-    n_vectors,
-    read,
-)
+from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
 from fastols.kernels.vectors import (
     LANES,
     Vector,

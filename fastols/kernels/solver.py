@@ -1,28 +1,49 @@
-"""The solver. It takes eight models at a time, one in each lane of its vectors."""
+"""The solver. It takes eight narrow models at a time, or one wide one."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
-from fastols.kernels.state import HIGH, LOW, NOBS, OFFSET, SHIFT, WEIGHT, State
-from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rotate_in, rounding_noise
+from fastols.kernels.compiler import Flags, Floats, Ints, routine
+from fastols.kernels.layouts import (
+    WIDEST_ACROSS,
+    constant,
+    dot,
+    fill_zeros,
+    gather,
+    in_both_layouts,
+    n_models,
+    new_room,
+    positions,
+    scatter,
+)
+from fastols.kernels.products import reflect_in
+from fastols.kernels.state import (
+    HIGH,
+    LOW,
+    NOBS,
+    OFFSET,
+    SHIFT,
+    WEIGHT,
+    State,
+    gather_state,
+    view_state,
+)
+from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rounding_noise
 from fastols.kernels.vectors import (
     LANES,
     Vector,
     Vectors,
-    aligned,
     anywhere,
     as_vectors,
-    gather,
+    by_layout,
     magnitude,
     maximum,
     minimum,
     muladd,
-    scatter,
-    splat,
     sqrt,
     unit,
+    view,
     where,
 )
 
@@ -57,144 +78,161 @@ class Solution(NamedTuple):
         return Solution(*[array[models] for array in self])
 
 
-def factorise(state: State, redundant: Flags) -> None:
-    """Replace cross-products by their Cholesky factor, which has NaNs where that fails.
-
-    A ``redundant`` column is known to be a combination of the earlier ones.
-    """
-    width = state.triangle.shape[1]
-    cholesky(state, redundant, aligned(width, width * LANES))
+class _Scratch(NamedTuple):
+    noise: Vectors  # (p + 1)
+    triangle: Vectors  # (p + 1, p + 1)
+    work: Vectors  # (8, p + 1)
+    tile: Vectors  # (p + 1, the state's width, rounded up)
 
 
-@kernel
-def cholesky(state: State, redundant: Flags, scratch: Floats) -> None:
-    lower = as_vectors(scratch)  # Rᵀ, so that the sums run along rows.
-    width = len(lower)
-    for model in range(0, len(state.counts), LANES):
-        for i in range(width):
-            # A constant or redundant column has a row of zeros, and leaves the others alone.
-            varies = gather(state.moments, (model, LOW, i)) < gather(
-                state.moments, (model, HIGH, i)
-            )
-            varies, pivot = varies & (not redundant[i]), splat(0.0)
-            for j in range(i, width):
-                rest = gather(state.triangle, (model, i, j))
-                for k in range(i):
-                    rest -= lower[i, k] * lower[j, k]
-                if j == i:
-                    root = sqrt(where((rest > _UNDERFLOW) & (rest < np.inf), rest, np.nan))
-                    lower[i, i], pivot = where(varies, root, 0.0), where(varies, 1.0 / root, 0.0)
-                else:
-                    lower[j, i] = rest * pivot
-                scatter(state.triangle, (model, j, i), splat(0.0))
-                scatter(state.triangle, (model, i, j), lower[j, i])
-
-
-def solve(state: State, columns: Ints, noise: Floats, solution: Solution) -> None:
+def solve(
+    states: State, columns: Ints, noise: Floats, out: Solution, redundant: Flags | None = None
+) -> None:
     """Regress the last of ``columns`` on the others, among which -1 stands for the intercept.
 
-    ``noise`` is the relative precision of each of those columns in each model. A negative one
-    leaves its column out.
+    ``noise`` is the relative precision of each of those columns, in a row for each model or one
+    row for all. A negative one leaves its column out. With ``redundant``, the states hold
+    cross-products, which are first replaced by their ``cholesky`` factor.
     """
-    size = len(columns)
-    scratch = aligned(size + 8, size * LANES)
-    solve_models(state, columns, noise, solution, scratch[:size], scratch[size:])
+    size, width = len(columns), states.triangle.shape[1]
+    across, height = width <= WIDEST_ACROSS, width - width % -LANES
+    shapes = [array.shape[1:] for array in (*states, *out)]
+    room = new_room(across, *shapes, (size,), (size, size), (8, size), (size, height))
+    rooms = State(*room[:4]), Solution(*room[4:9]), _Scratch(*room[9:])
+    redundant = np.empty(0, np.bool_) if redundant is None else redundant
+    solve_models(across, states, columns, noise, out, redundant, *rooms)
 
 
-@kernel
+@in_both_layouts
 def solve_models(
-    state: State, columns: Ints, noise: Floats, out: Solution, square: Floats, scratch: Floats
+    like: Vector,
+    states: State,
+    columns: Ints,
+    noise: Floats,
+    out: Solution,
+    redundant: Flags,
+    state_room: State,
+    solution_room: Solution,
+    room: _Scratch,
 ) -> None:
-    triangle, work = as_vectors(square), as_vectors(scratch)
-    p = len(columns) - 1
-    for model in range(0, len(state.counts), LANES):
-        _load_triangle(state, model, columns, triangle, work)
-        nobs = gather(state.counts, (model, NOBS))
-        rank, worst = splat(0.0), splat(0.0)
-        for j in range(p):
-            precision = gather(noise, (model, j))
-            regress(triangle, work[_PIVOT], j, work[_SLOPE])
-            worst = _worse(worst, where(precision < 0.0, 0.0, _amplification(triangle, work, j)))
-            work[_NOISE, j] *= precision
-            floor = rounding_noise(work[_SLOPE], work[_NOISE], j)
-            # Here and below, NaN keeps a column, and so shows in the results.
-            dropped = (magnitude(triangle[j, j]) <= floor) | (rank >= nobs) | (precision < 0.0)
-            work[_PIVOT, j] = where(dropped, 0.0, 1.0 / triangle[j, j])
-            rank += where(dropped, 0.0, 1.0)
-            if anywhere(dropped):
-                drop_column(triangle, work[_ROW], j, dropped)
-            _add_inverse_column(work, j, dropped, precision < 0.0, out.inverse, model)
-        regress(triangle, work[_PIVOT], p, work[_SLOPE])
-        work[_DOUBLE_NOISE, p] = work[_NOISE, p] * gather(noise, (model, p))
-        _write_solution(triangle, work, columns[0] < 0, nobs - rank, worst, out, model)
-        scatter(out.summary, (model, RANK), rank)
+    state, own = view_state(state_room, like), _view_solution(solution_room, like)
+    scratch = _Scratch(
+        view(room.noise, like),
+        view(room.triangle, like),
+        view(room.work, like),
+        view(room.tile, like),
+    )
+    for first in range(0, len(states.counts), n_models(like)):
+        models = minimum(
+            positions(first, like), len(states.counts) - 1
+        )  # The last fills spare lanes.
+        gather_state(states, models, state)
+        if first < len(noise):
+            gather(noise, minimum(models, len(noise) - 1), scratch.noise)
+        if len(redundant):
+            cholesky(state, redundant)
+        _solve(state, columns, own, scratch)
+        if len(redundant):
+            scatter(state.triangle, states.triangle, models)
+        _scatter_solution(own, out, models)
 
 
 @routine
-def _load_triangle(
-    state: State, model: int, columns: Ints, triangle: Vectors, work: Vectors
-) -> None:
+def _view_solution(room: Solution, like: Vector) -> Solution:
+    estimate, error, summary = view(room[0], like), view(room[1], like), view(room[2], like)
+    return Solution(estimate, error, summary, view(room.effects, like), view(room.inverse, like))
+
+
+@routine
+def _scatter_solution(own: Solution, out: Solution, models: Vector) -> None:
+    scatter(own.estimate, out.estimate, models)
+    scatter(own.unit_error, out.unit_error, models)
+    scatter(own.summary, out.summary, models)
+    scatter(own.effects, out.effects, models)
+    scatter(own.inverse, out.inverse, models)
+
+
+@routine
+def cholesky(state: State, redundant: Flags) -> None:
+    """Replace cross-products by their factor R, which has NaNs where that fails.
+
+    A constant column, or one known to be ``redundant`` given the earlier ones, gets a row of zeros.
+    """
+    triangle = (
+        state.triangle
+    )  # Rᵀ is kept below the diagonal meanwhile, so that sums run along rows.
+    for i in range(len(triangle)):
+        varies = (state.moments[LOW, i] < state.moments[HIGH, i]) & (not redundant[i])
+        rest = triangle[i, i] - dot(triangle[i], triangle[i], 0, i)
+        root = sqrt(where((rest > _UNDERFLOW) & (rest < np.inf), rest, np.nan))
+        triangle[i, i], pivot = where(varies, root, 0.0), where(varies, 1.0 / root, 0.0)
+        for j in range(i + 1, len(triangle)):
+            rest = triangle[i, j] - dot(triangle[i], triangle[j], 0, i)
+            triangle[i, j] = triangle[j, i] = rest * pivot
+        for k in range(i):
+            triangle[i, k] = constant(0.0, triangle)
+
+
+@routine
+def _solve(state: State, columns: Ints, out: Solution, scratch: _Scratch) -> None:
+    noise, triangle, work, p = scratch.noise, scratch.triangle, scratch.work, len(columns) - 1
+    _load_triangle(state, columns, scratch)
+    rank = worst = constant(0.0, triangle)
+    for j in range(p):
+        left_out = noise[j] < 0.0
+        regress(triangle, work[_PIVOT], j, work[_SLOPE])
+        worst = _worse(worst, where(left_out, 0.0, _amplification(triangle, work, j)))
+        work[_NOISE, j] *= noise[j]
+        floor = rounding_noise(work[_SLOPE], work[_NOISE], j)
+        # Here and below, NaN keeps a column, and so shows in the results.
+        dropped = (magnitude(triangle[j, j]) <= floor) | (rank >= state.counts[NOBS]) | left_out
+        work[_PIVOT, j] = where(dropped, 0.0, 1.0 / triangle[j, j])
+        rank += where(dropped, 0.0, 1.0)
+        if anywhere(dropped):
+            drop_column(triangle, work[_ROW], j, dropped)
+        _add_inverse_column(work, j, dropped, left_out, out.inverse)
+    regress(triangle, work[_PIVOT], p, work[_SLOPE])
+    work[_DOUBLE_NOISE, p] = work[_NOISE, p] * noise[p]
+    _write_solution(triangle, work, columns[0] < 0, state.counts[NOBS] - rank, worst, out)
+    out.summary[RANK] = rank
+
+
+@routine
+def _load_triangle(state: State, columns: Ints, scratch: _Scratch) -> None:
     """Build the R of the chosen columns, uncentred, each scaled by a power of two to about 1.
 
     The state's R lacks only the row of means, √W·(1, mean), which goes on top. For any columns but
-    the intercept and the state's own in order, the rows are then rotated back into a triangle.
+    the intercept and the state's own in order, the other rows are then reflected into a triangle.
     """
-    size, row, in_place = len(columns), work[_ROW], True
-    root_weight = sqrt(gather(state.counts, (model, WEIGHT)))
-    for k in range(size):
+    triangle, work, moments = scratch.triangle, scratch.work, state.moments
+    root_weight, in_place, height = sqrt(state.counts[WEIGHT]), True, 0
+    for k in range(len(columns)):
         j = columns[k]
-        in_place &= j == k - 1
-        mean, peak = splat(1.0), splat(1.0)
+        in_place, height = in_place and j == k - 1, max(height, j + 1)
+        mean = peak = constant(1.0, triangle)
         if j >= 0:
-            mean = gather(state.moments, (model, SHIFT, j)) + gather(
-                state.moments, (model, OFFSET, j)
-            )
-            peak = maximum(
-                0.0 - gather(state.moments, (model, LOW, j)),
-                gather(state.moments, (model, HIGH, j)),
-            )
+            mean = moments[SHIFT, j] + moments[OFFSET, j]
+            peak = maximum(0.0 - moments[LOW, j], moments[HIGH, j])
         work[_SCALE, k] = where(peak > 0.0, unit(peak * root_weight), 1.0)
-        row[k] = root_weight * mean * work[_SCALE, k]
-        work[_NOISE, k], work[_CENTRED, k] = row[k] * row[k], splat(0.0)
-    if in_place:
-        _copy_rows(state, model, triangle, work)
-    else:
-        _rotate_rows(state, model, columns, triangle, work)
-    for k in range(size):
-        work[_NOISE, k] = sqrt(work[_NOISE, k] + work[_CENTRED, k])  # ‖x‖, until τ is applied.
-        work[_DOUBLE_NOISE, k] = work[_NOISE, k] * DOUBLE_NOISE
-
-
-@routine
-def _state_entry(state: State, model: int, i: int, j: int, work: Vectors, k: int) -> Vector:
-    """An entry of the state's R, scaled for position k, toward whose centred norm it counts."""
-    entry = gather(state.triangle, (model, i, j)) * work[_SCALE, k]
-    work[_CENTRED, k] = muladd(entry, entry, work[_CENTRED, k])
-    return entry
-
-
-@routine
-def _copy_rows(state: State, model: int, triangle: Vectors, work: Vectors) -> None:
-    for k in range(len(triangle)):
-        triangle[0, k] = work[_ROW, k]
-        for i in range(k):
-            triangle[i + 1, k] = _state_entry(state, model, i, k - 1, work, k)
-
-
-@routine
-def _rotate_rows(state: State, model: int, columns: Ints, triangle: Vectors, work: Vectors) -> None:
-    size, row = len(columns), work[_ROW]
-    for i in range(size):
-        for k in range(i, size):
-            triangle[i, k] = splat(0.0)
-    for i in range(-1, state.triangle.shape[1]):
-        for k in range(size if i >= 0 else 0):
-            row[k] = (
-                _state_entry(state, model, i, columns[k], work, k)
-                if columns[k] >= i
-                else splat(0.0)
-            )
-        rotate_in(triangle, row, 0)
+        triangle[0, k] = root_weight * mean * work[_SCALE, k]
+    if not in_place:
+        fill_zeros(triangle[1:])
+        fill_zeros(scratch.tile)
+    for k in range(len(columns)):
+        centred = constant(0.0, triangle)
+        for i in range(columns[k] + 1):
+            entry = state.triangle[i, columns[k]] * work[_SCALE, k]
+            centred = muladd(entry, entry, centred)
+            if in_place:
+                triangle[i + 1, k] = entry
+            else:
+                scratch.tile[k, i] = entry
+        norm = sqrt(muladd(triangle[0, k], triangle[0, k], centred))
+        work[_CENTRED, k], work[_DOUBLE_NOISE, k] = centred, norm * DOUBLE_NOISE
+        work[_NOISE, k] = norm  # Until τ is applied.
+    if not in_place:
+        size = by_layout(triangle, (height + LANES - 1) // LANES, height)
+        reflect_in(triangle, as_vectors(scratch.tile), size)
 
 
 @routine
@@ -214,52 +252,45 @@ def _amplification(triangle: Vectors, work: Vectors, j: int) -> Vector:
 
 @routine
 def _add_inverse_column(
-    work: Vectors, j: int, dropped: Vector, left_out: Vector, inverse: Floats, model: int
+    work: Vectors, j: int, dropped: Vector, left_out: Vector, inverse: Vectors
 ) -> None:
     """Column j of R⁻¹ is (−slopes, 1) / Rⱼⱼ. Its squares add to the variances."""
-    work[_SLOPE, j], work[_VARIANCE, j] = splat(-1.0), splat(0.0)
+    work[_SLOPE, j], work[_VARIANCE, j] = constant(-1.0, work), constant(0.0, work)
     for i in range(j + 1):
         entry = work[_SLOPE, i] * work[_PIVOT, j]
         work[_VARIANCE, i] = muladd(entry, entry, work[_VARIANCE, i])
-    for i in range(inverse.shape[1]):
-        factor = where(
-            left_out, 0.0, where(dropped, 0.0 - unit(work[_SCALE, j]), 0.0 - work[_PIVOT, j])
+    factor = where(left_out, 0.0, 0.0 - where(dropped, unit(work[_SCALE, j]), work[_PIVOT, j]))
+    for i in range(len(inverse)):
+        inverse[i, j] = (
+            work[_SLOPE, i] * work[_SCALE, i] * factor if i <= j else constant(0.0, work)
         )
-        entry = work[_SLOPE, i] * work[_SCALE, i] * factor if i <= j else splat(0.0)
-        scatter(inverse, (model, i, j), entry)
 
 
 @routine
 def _write_solution(
-    triangle: Vectors,
-    work: Vectors,
-    intercept: bool,
-    df: Vector,
-    worst: Vector,
-    out: Solution,
-    model: int,
+    triangle: Vectors, work: Vectors, intercept: bool, df: Vector, worst: Vector, out: Solution
 ) -> None:
     p = len(triangle) - 1
     unscale = unit(work[_SCALE, p])
     floor = rounding_noise(work[_SLOPE], work[_DOUBLE_NOISE], p)
     residual = magnitude(triangle[p, p])
     exact = (residual <= floor) | (df <= 0.0)
-    explained, least_t = splat(0.0), splat(np.inf)
+    explained, least_t = constant(0.0, work), constant(np.inf, work)
     for j in range(p):
         missing = where(work[_PIVOT, j] == 0.0, np.nan, 0.0)
         error = sqrt(work[_VARIANCE, j])
-        scatter(out.estimate, (model, j), work[_SLOPE, j] * work[_SCALE, j] * unscale + missing)
-        scatter(out.unit_error, (model, j), error * work[_SCALE, j] + missing)
+        out.estimate[j] = work[_SLOPE, j] * work[_SCALE, j] * unscale + missing
+        out.unit_error[j] = error * work[_SCALE, j] + missing
         least_t = minimum(magnitude(work[_SLOPE, j]) / error, least_t)
         if j > 0 or not intercept:
             explained = muladd(triangle[j, p], triangle[j, p], explained)
-        if out.effects.shape[1]:
-            scatter(out.effects, (model, j), triangle[j, p] * unscale)
+        if len(out.effects):
+            out.effects[j] = triangle[j, p] * unscale
     explained = sqrt(explained)
-    constant = exact & (explained <= work[_DOUBLE_NOISE, p])
+    flat = exact & (explained <= work[_DOUBLE_NOISE, p])
     of_response = _amplification(triangle, work, p)
     least_t = maximum(least_t * sqrt(df) / residual, 1.0)
-    scatter(out.summary, (model, RESIDUAL), where(exact, 0.0, residual * unscale))
-    scatter(out.summary, (model, EXPLAINED), where(constant, 0.0, explained * unscale))
-    scatter(out.summary, (model, AMPLIFICATION), _worse(worst, of_response))
-    scatter(out.summary, (model, ROUGHNESS), sqrt(worst * of_response * df) / least_t)
+    out.summary[RESIDUAL] = where(exact, 0.0, residual * unscale)
+    out.summary[EXPLAINED] = where(flat, 0.0, explained * unscale)
+    out.summary[AMPLIFICATION] = _worse(worst, of_response)
+    out.summary[ROUGHNESS] = sqrt(worst * of_response * df) / least_t

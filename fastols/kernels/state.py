@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
+from fastols.kernels.layouts import copy_array, fill_zeros, gather, new_room, scatter
 from fastols.kernels.triangles import rotate_in
 from fastols.kernels.vectors import (
     LANES,
+    Vector,
+    Vectors,
     address_of,
-    first_lanes,
-    load,
     maximum,
     minimum,
     muladd,
     prefetch,
-    store,
+    sqrt,
+    view,
+    where,
 )
 
 # Along ``counts``. INVALID is zero unless a usable row is not finite; DIGEST is a checksum of the
@@ -62,6 +65,10 @@ class State(NamedTuple):
     def like(self, models: int, allocate: Allocator = np.empty) -> "State":
         return State(*[allocate((models, *array.shape[1:])) for array in self])
 
+    def room(self, across: bool, *models: int) -> "State":
+        """Scratch space for states of this shape, in a kernel's layout."""
+        return State(*new_room(across, *[(*models, *array.shape[1:]) for array in self]))
+
     def cleared(self) -> "State":
         """One state of this shape, of no rows."""
         return State(*[np.zeros((1, *array.shape[1:])) for array in self])
@@ -87,96 +94,110 @@ class State(NamedTuple):
 
 
 @routine
-def clear(state: State, model: int) -> None:
-    for k in range(N_COUNTS):
-        state.counts[model, k] = 0.0
-    for k in range(4):
-        for j in range(state.moments.shape[2]):
-            state.moments[model, k, j] = 0.0
-    for level in range(state.seen.shape[1]):
-        state.seen[model, level] = 0.0
-    for i in range(state.triangle.shape[1]):
-        for j in range(state.triangle.shape[1]):
-            state.triangle[model, i, j] = 0.0
+def state_of(states: State, model: int) -> State:
+    """One model's state, without the first axis. The routines below take such states."""
+    return State(
+        states.counts[model], states.moments[model], states.seen[model], states.triangle[model]
+    )
 
 
 @routine
-def merge_moments(into: State, a: int, other: State, b: int, gap: Floats) -> float:
+def view_state(room: State, like: Any) -> State:
+    counts, moments, seen, triangle = room
+    return State(view(counts, like), view(moments, like), view(seen, like), view(triangle, like))
+
+
+@routine
+def gather_state(states: State, models: Vector, own: State) -> None:
+    gather(states.counts, models, own.counts)
+    gather(states.moments, models, own.moments)
+    gather(states.seen, models, own.seen)
+    gather(states.triangle, models, own.triangle)
+
+
+@routine
+def scatter_state(own: State, states: State, models: Vector) -> None:
+    scatter(own.counts, states.counts, models)
+    scatter(own.moments, states.moments, models)
+    scatter(own.seen, states.seen, models)
+    scatter(own.triangle, states.triangle, models)
+
+
+@routine
+def clear(state: State) -> None:
+    fill_zeros(state.counts)
+    fill_zeros(state.moments)
+    fill_zeros(state.seen)
+    fill_zeros(state.triangle)
+
+
+@routine
+def copy(into: State, other: State) -> None:
+    copy_array(into.counts, other.counts)
+    copy_array(into.moments, other.moments)
+    copy_array(into.seen, other.seen)
+    copy_array(into.triangle, other.triangle)
+
+
+@routine
+def merge_moments(into: State, other: State, gap: Vectors) -> Vector:
     """Merge all but the triangles, which then lack only a row: the ``gap`` between the means.
 
     Returns that row's weight, Wa·Wb / (Wa + Wb).
     """
-    mine, theirs = into.counts[a, WEIGHT], other.counts[b, WEIGHT]
+    mine, theirs = into.counts[WEIGHT], other.counts[WEIGHT]
     for k in range(N_COUNTS):
-        into.counts[a, k] += other.counts[b, k]
-    if into.counts[a, DIGEST] >= DIGEST_MODULUS:
-        into.counts[a, DIGEST] -= DIGEST_MODULUS
-    if theirs == 0.0:
-        return 0.0
-    for level in range(into.seen.shape[1]):
-        into.seen[a, level] = maximum(into.seen[a, level], other.seen[b, level])
-    x, y, whole = into.moments[a], other.moments[b], 1.0 / (mine + theirs)
+        into.counts[k] += other.counts[k]
+    into.counts[DIGEST] -= where(into.counts[DIGEST] >= DIGEST_MODULUS, DIGEST_MODULUS, 0.0)
+    for level in range(len(into.seen)):
+        into.seen[level] = maximum(into.seen[level], other.seen[level])
+    x, y, heavier = into.moments, other.moments, mine >= theirs
+    whole = where(mine + theirs == 0.0, 0.0, 1.0 / (mine + theirs))
+    share = where(heavier, theirs, 0.0 - mine) * whole
+    both = (mine != 0.0) & (theirs != 0.0)  # A side with no weight has no range.
     for j in range(x.shape[1]):
         gap[j] = (y[SHIFT, j] - x[SHIFT, j]) + (y[OFFSET, j] - x[OFFSET, j])
-        if mine >= theirs:  # Keep the shift of the heavier side, which lies nearer the mean.
-            x[OFFSET, j] += theirs * whole * gap[j]
-        else:
-            x[SHIFT, j], x[OFFSET, j] = y[SHIFT, j], y[OFFSET, j] - mine * whole * gap[j]
-        mean = x[SHIFT, j] + x[OFFSET, j]  # Follow a mean that drifts far from where it began.
-        x[SHIFT, j], x[OFFSET, j] = mean, x[OFFSET, j] - (mean - x[SHIFT, j])
-        x[LOW, j] = minimum(x[LOW, j], y[LOW, j]) if mine else y[LOW, j]
-        x[HIGH, j] = maximum(x[HIGH, j], y[HIGH, j]) if mine else y[HIGH, j]
+        # Start from the mean of the heavier side, which lies nearer.
+        shift = where(heavier, x[SHIFT, j], y[SHIFT, j])
+        offset = where(heavier, x[OFFSET, j], y[OFFSET, j]) + share * gap[j]
+        mean = shift + offset  # Follow a mean that drifts far from where it began.
+        x[SHIFT, j], x[OFFSET, j] = mean, offset - (mean - shift)
+        low, high = where(heavier, x[LOW, j], y[LOW, j]), where(heavier, x[HIGH, j], y[HIGH, j])
+        x[LOW, j] = where(both, minimum(x[LOW, j], y[LOW, j]), low)
+        x[HIGH, j] = where(both, maximum(x[HIGH, j], y[HIGH, j]), high)
     return mine * whole * theirs
 
 
 @routine
-def add_row(triangle: Floats, row: Floats, weight: float, factored: bool) -> None:
+def add_row(triangle: Vectors, row: Vectors, weight: Vector, factored: bool) -> None:
     """Add one weighted row to a triangle. The row is used up."""
-    if weight == 0.0:
-        return
     if factored:
         for j in range(len(triangle)):
-            row[j] *= np.sqrt(weight)
+            row[j] *= sqrt(weight)
         rotate_in(triangle, row, 0)
     else:
-        for j in range(len(triangle)):
-            weighted = weight * row[j]
-            for i in range(j + 1):
-                triangle[i, j] = muladd(weighted, row[i], triangle[i, j])
+        for i in range(len(triangle)):
+            weighted = weight * row[i]
+            for j in range(i, len(triangle)):
+                triangle[i, j] = muladd(weighted, row[j], triangle[i, j])
 
 
 @routine
-def merge(into: State, a: int, other: State, b: int, row: Floats, factored: bool) -> None:
-    """Make state ``a`` that of its own rows and those of ``b``. ``row`` is scratch space."""
-    mine, theirs = into.triangle[a], other.triangle[b]
-    weight = merge_moments(into, a, other, b, row)
+def merge(into: State, other: State, row: Vectors, factored: bool) -> None:
+    """Make a state that of its own rows and those of another. ``row`` is scratch space."""
+    mine, theirs = into.triangle, other.triangle
+    weight = merge_moments(into, other, row)
     if factored:
         add_row(mine, row, weight, True)
         for i in range(len(mine)):
             for j in range(i, len(mine)):
                 row[j] = theirs[i, j]
             rotate_in(mine, row, i)
-    elif other.counts[b, WEIGHT] != 0.0:
-        for j in range(len(mine)):
-            weighted = weight * row[j]
-            for i in range(j + 1):
-                mine[i, j] += muladd(weighted, row[i], theirs[i, j])
-
-
-@routine
-def copy(into: State, a: int, other: State, b: int) -> None:
-    _copy_item(into.counts, a, other.counts, b)
-    _copy_item(into.moments, a, other.moments, b)
-    _copy_item(into.seen, a, other.seen, b)
-    _copy_item(into.triangle, a, other.triangle, b)
-
-
-@routine
-def _copy_item(into: Floats, a: int, other: Floats, b: int) -> None:
-    target, source, size = address_of(into[a]), address_of(other[b]), other[b].size
-    for k in range(0, size, LANES):
-        inside = first_lanes(size - k)
-        store(target, k, inside, load(source, k, inside))
+    else:
+        for i in range(len(mine)):
+            weighted = weight * row[i]
+            for j in range(i, len(mine)):
+                mine[i, j] += muladd(weighted, row[j], theirs[i, j])
 
 
 @routine
@@ -198,7 +219,7 @@ def merge_states(
             _fetch_item(into.triangle, soon)
         if 0 <= a < len(started):
             if started[a]:
-                merge(into, a, other, b, row, factored)
+                merge(state_of(into, a), state_of(other, b), row, factored)
             else:
-                copy(into, a, other, b)
+                copy(state_of(into, a), state_of(other, b))
             started[a] = True

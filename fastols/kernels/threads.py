@@ -69,6 +69,7 @@ def over_ranges(work: Callable[[slice], object], count: int, cost: float, thread
         work(slice(0, count))
         return
     n_pieces = max(2 * math.ceil(math.log2(total / _WORTH_THREADS) + 0.01), total // _LONGEST_PIECE)
-    step = 8 * math.ceil(count / n_pieces / 8)
+    step = math.ceil(count / n_pieces)
+    step += -step % 8 if cost < _WORTH_THREADS else 0  # Light items go eight to a vector.
     pieces = (slice(start, min(count, start + step)) for start in range(0, count, step))
     deque(ordered_map(work, pieces, threads), maxlen=0)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
+from fastols.kernels.layouts import Count, constant, n_vectors, totals, within
 from fastols.kernels.vectors import (
     LANES,
     Vector,
@@ -13,17 +14,17 @@ from fastols.kernels.vectors import (
     aligned,
     anywhere,
     as_vectors,
-    first_lanes,
+    by_layout,
     load,
     prefetch,
     settle,
     splat,
     stir,
-    total,
     where,
 )
 
 TILE_ROWS = 256
+_FETCHED_INPUTS = 12  # Memory delivers no more during a scan. The products fetch the rest.
 INPUT, LEVEL = range(2)  # Along the last axis of ``Rows.parts``.
 
 
@@ -48,43 +49,38 @@ class Rows(NamedTuple):
 WEIGHTS, ROOTS, _FIXED_WEIGHTS, _FIXED_HASHES = range(-1, -5, -1)
 
 
-def new_tile(columns: int) -> Floats:
+def new_tile(columns: int, rows: int = TILE_ROWS) -> Floats:
     # The padding keeps the columns from competing for the same cache sets.
-    return aligned(columns + 4, TILE_ROWS + LANES)
-
-
-@routine
-def n_vectors(count: int) -> int:
-    return (count + LANES - 1) // LANES
+    return aligned(columns + 4, rows + LANES)
 
 
 @routine
 def load_weights(
-    rows: Rows, variant: int, start: int, count: int, tile: Vectors, again: bool
-) -> tuple[float, float, bool]:
+    rows: Rows, variant: int, start: int, count: Count, tile: Vectors, again: bool
+) -> tuple[Vector, Vector, bool]:
     """Write each row's weight, or zero if it has a null or is padding.
 
     Returns the number of usable rows, their digest, and whether the weights were these already.
     ``again`` says that the tile last held these rows, in another variant.
     """
-    addresses = rows.addresses[variant]
+    addresses, fixed = rows.addresses[variant], rows.fixed_inputs
     used, digest, changed = splat(0.0), splat(0.0), splat(0.0)
     for v in range(n_vectors(count)):
-        at, inside = start + v * LANES, first_lanes(count - v * LANES)
+        at, inside = start + v * LANES, within(count, v)
         if again:
             weight, hashed = tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v]
         else:
             weight = where(inside, 1.0, 0.0)
             if rows.weight_input >= 0:
                 weight = load(addresses[rows.weight_input], at, inside)
-            weight, hashed = _scan(addresses[: rows.fixed_inputs], at, inside, weight, splat(0.0))
+            weight, hashed = _scan(addresses[:fixed], at, inside, weight, splat(0.0))
             tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v] = weight, hashed
-        weight, hashed = _scan(addresses[rows.fixed_inputs :], at, inside, weight, hashed)
+        weight, hashed = _scan(addresses[fixed:], at, inside, weight, hashed)
         used += where(weight != 0.0, 1.0, 0.0)
         digest += where(inside, settle(hashed), 0.0)
         changed = where(weight != tile[WEIGHTS, v], 1.0, changed)
         tile[WEIGHTS, v] = weight
-    return total(used), total(digest), not anywhere(changed != 0.0)
+    return totals(used, count), totals(digest, count), not anywhere(changed != 0.0)
 
 
 @routine
@@ -94,7 +90,8 @@ def _scan(
     """Read some inputs for the first time: zero the weight at their nulls, and hash them."""
     complete = inside
     for k in range(len(addresses)):
-        prefetch(addresses[k], at + TILE_ROWS)
+        if k < _FETCHED_INPUTS:
+            prefetch(addresses[k], at + TILE_ROWS)
         x = load(addresses[k], at, inside)
         complete &= x == x
         hashed = stir(hashed, x)
@@ -103,7 +100,7 @@ def _scan(
 
 @routine
 def locate_column(
-    rows: Rows, variant: int, j: int, start: int, count: int, tile: Floats, k: int
+    rows: Rows, variant: int, j: int, start: int, count: Count, tile: Floats, k: int
 ) -> int:
     """The address of design column j from ``start`` on: an input's own, or else built in row k.
 
@@ -124,24 +121,26 @@ def locate_column(
 
 
 @routine
-def read(address: int, v: int, count: int) -> Vector:
+def read(address: int, v: int, count: Count) -> Vector:
     """Vector v of the ``count`` doubles at an address."""
-    return load(address, v * LANES, first_lanes(count - v * LANES))
+    return load(address, v * LANES, within(count, v))
 
 
 @routine
-def mark_levels(rows: Rows, start: int, count: int, weights: Vectors, seen: Floats) -> float:
+def mark_levels(rows: Rows, start: int, count: Count, weights: Vectors, seen: Vectors) -> Vector:
     """Set ``seen`` to 1 for the levels in the usable rows, else 0. Returns NaN if one is undefined."""
     finite = splat(0.0)
     for factor in range(len(rows.first_level) - 1):
+        address, first = rows.addresses[0, factor] + 8 * start, rows.first_level[factor]
         for v in range(n_vectors(count)):
-            finite += load(rows.addresses[0, factor], start + v * LANES, weights[v] != 0.0) * 0.0
-        first = rows.first_level[factor]
+            finite += load(address, v * LANES, weights[v] != 0.0) * 0.0
         for level in range(rows.first_level[factor + 1] - first):
-            seen[first + level] = 0.0
+            met = constant(0.0, count)
             for v in range(n_vectors(count)):
-                codes = load(rows.addresses[0, factor], start + v * LANES, weights[v] != 0.0)
-                if anywhere((codes == np.float64(level)) & (weights[v] != 0.0)):
-                    seen[first + level] = 1.0
+                usable = weights[v] != 0.0
+                found = (load(address, v * LANES, usable) == np.float64(level)) & usable
+                met = where(by_layout(count, anywhere(found), found), 1.0, met)
+                if not anywhere(met == 0.0):
                     break
-    return total(finite)
+            seen[first + level] = met
+    return totals(finite, count)

@@ -1,6 +1,7 @@
 """Operations on an upper triangular factor, for one model or for eight in the lanes of vectors."""
 
 from fastols.kernels.compiler import routine
+from fastols.kernels.layouts import dot
 from fastols.kernels.vectors import (
     Vector,
     Vectors,
@@ -24,9 +25,8 @@ def rotate_in(triangle: Vectors, row: Vectors, start: int) -> None:
         needed = row[k] != 0.0
         if not anywhere(needed):
             continue
-        scale = unit(
-            maximum(magnitude(triangle[k, k]), magnitude(row[k]))
-        )  # Squares stay in range.
+        larger = maximum(magnitude(triangle[k, k]), magnitude(row[k]))
+        scale = unit(larger)  # Squares stay in range.
         a, b = triangle[k, k] * scale, row[k] * scale
         length = sqrt(a * a + b * b)
         cos, sin = where(needed, a / length, 1.0), where(needed, b / length, 0.0)
@@ -49,10 +49,7 @@ def drop_column(triangle: Vectors, row: Vectors, j: int, dropped: Vector) -> Non
 def regress(triangle: Vectors, pivots: Vectors, j: int, slopes: Vectors) -> None:
     """Regress column j on the earlier ones. ``pivots`` is 1 / diagonal, or 0 where dropped."""
     for i in range(j - 1, -1, -1):
-        rest = triangle[i, j]
-        for k in range(i + 1, j):
-            rest -= triangle[i, k] * slopes[k]
-        slopes[i] = rest * pivots[i]
+        slopes[i] = (triangle[i, j] - dot(triangle[i], slopes, i + 1, j)) * pivots[i]
 
 
 @routine

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -163,6 +163,11 @@ def sqrt(context: Any, x: Any) -> Any:
 
 
 @intrinsic
+def log(context: Any, x: Any) -> Any:
+    return _lanewise(_llvm("log"), x)
+
+
+@intrinsic
 def magnitude(context: Any, x: Any) -> Any:
     return _lanewise(_llvm("fabs"), x)
 
@@ -247,29 +252,40 @@ smallest = _reduction(_smaller)
 largest = _reduction(_larger)
 
 
+def _exchange(builder: Any, a: Any, b: Any, step: int) -> list[Any]:
+    """The even runs of ``step`` lanes, from a and b in turn; and the odd runs."""
+    even = [k + (LANES - step) * (k // step % 2) for k in range(LANES)]
+    masks = (ir.VectorType(_INT, LANES)([k + skip for k in even]) for skip in (0, step))
+    return [builder.shuffle_vector(a, b, mask) for mask in masks]
+
+
 @intrinsic
 def four_totals(context: Any, vectors: Any) -> Any:
-    """The totals of four vectors, in the first lanes: half the work of taking each by itself."""
-
-    def halve(builder: Any, a: Any, b: Any, step: int) -> Any:
-        """Add neighbouring runs of ``step`` lanes, taking a's and b's in turn."""
-        low = [k + (LANES - step) * (k // step % 2) for k in range(LANES)]
-        masks = (ir.VectorType(_INT, LANES)([k + skip for k in low]) for skip in (0, step))
-        return builder.fadd(*(builder.shuffle_vector(a, b, mask) for mask in masks))
+    """The totals of four vectors: half the work of taking each by itself."""
+    result = types.UniTuple(types.float64, 4)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
-        halves = halve(builder, halve(builder, a, b, 1), halve(builder, c, d, 1), 2)
-        return halve(builder, halves, halves, 4)
+        def halve(a: Any, b: Any, step: int) -> Any:
+            return builder.fadd(*_exchange(builder, a, b, step))
 
-    return _vector(types.UniTuple(_vector, 4)), generate
+        a, b, c, d = cgutils.unpack_tuple(builder, values[0])
+        halves = halve(halve(a, b, 1), halve(c, d, 1), 2)
+        totals = halve(halves, halves, 4)
+        picked = [builder.extract_element(totals, _INT(k)) for k in range(4)]
+        return context.make_tuple(builder, result, picked)
+
+    return result(types.UniTuple(_vector, 4)), generate
 
 
 @intrinsic
-def pick(context: Any, vector: Any, index: Any) -> Any:
-    return types.float64(
-        _vector, types.int64
-    ), lambda c, builder, s, values: builder.extract_element(*values)
+def pick(context: Any, vector: Any, lane: Any) -> Any:
+    signature = types.float64(_vector, types.int64)
+    return signature, lambda c, builder, s, values: builder.extract_element(*values)
+
+
+@intrinsic
+def lane_numbers(context: Any) -> Any:
+    return _vector(), lambda *_: _DOUBLES(list(range(LANES)))
 
 
 @intrinsic
@@ -328,9 +344,10 @@ def prefetch(context: Any, address: Any, index: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-@intrinsic
-def as_vectors(context: Any, array: Any) -> Any:
-    """View contiguous doubles as vectors along their last axis."""
+def _viewed(array: Any, wide: bool) -> tuple[Any, Callable[..., Any]]:
+    """The type and code of an array's view as vectors, if it is to be ``wide`` and is not yet."""
+    if not wide or _is_wide(array.dtype):
+        return array, lambda c, b, s, values: values[0]
     result = types.Array(_vector, array.ndim, "C", aligned=False)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -348,7 +365,21 @@ def as_vectors(context: Any, array: Any) -> Any:
         )
         return view._getvalue()
 
+    return result, generate
+
+
+@intrinsic
+def as_vectors(context: Any, array: Any) -> Any:
+    """View contiguous doubles as vectors along their last axis."""
+    result, generate = _viewed(array, wide=True)
     return result(array), generate
+
+
+@intrinsic
+def view(context: Any, array: Any, like: Any) -> Any:
+    """``as_vectors`` if ``like`` is a vector, else the array itself."""
+    result, generate = _viewed(array, _is_wide(like))
+    return result(array, like), generate
 
 
 @intrinsic
@@ -359,38 +390,26 @@ def address_of(context: Any, array: Any) -> Any:
     return types.int64(array), generate
 
 
-def _lane_pointers(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> list[Any]:
-    """Pointers to an element and the seven below it on the first axis. The last one repeats."""
-    view = context.make_array(kind)(context, builder, array)
-    indices = cgutils.unpack_tuple(builder, index)
-    checked = bool(config.BOUNDSCHECK)
-    first = cgutils.get_item_pointer(context, builder, kind, view, indices, boundscheck=checked)
-    below = builder.sub(builder.sub(builder.extract_value(view.shape, 0), indices[0]), _WORD(1))
-    stride = builder.extract_value(view.strides, 0)
-    steps = (_call(builder, "llvm.smin.i64", _WORD, _WORD(lane), below) for lane in range(LANES))
-    return [cgutils.pointer_add(builder, first, builder.mul(step, stride)) for step in steps]
+@intrinsic
+def transpose(context: Any, address: Any, index: Any) -> Any:
+    """Transpose the eight vectors that start at the double ``index`` of an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = _pointer(builder, *values)
+        pointers = [builder.gep(first, [_INT(k)]) for k in range(LANES)]
+        rows = [builder.load(pointer, align=8) for pointer in pointers]
+        for step in (1, 2, 4):
+            for k in (k for k in range(LANES) if not k & step):
+                rows[k], rows[k + step] = _exchange(builder, rows[k], rows[k + step], step)
+        for row, pointer in zip(rows, pointers, strict=True):
+            builder.store(row, pointer, align=8)
+
+    return types.void(types.int64, types.int64), generate
 
 
 @intrinsic
-def gather(context: Any, array: Any, index: Any) -> Any:
-    """One element of each of eight consecutive models, whose number is the first index."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _DOUBLES(ir.Undefined)
-        for lane, pointer in enumerate(_lane_pointers(context, builder, array, *values)):
-            vector = builder.insert_element(vector, builder.load(pointer), _INT(lane))
-        return vector
-
-    return _vector(array, types.UniTuple(types.int64, array.ndim)), generate
-
-
-@intrinsic
-def scatter(context: Any, array: Any, index: Any, vector: Any) -> Any:
-    """The reverse of ``gather``."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers = _lane_pointers(context, builder, array, *values[:2])
-        for lane in reversed(range(LANES)):
-            builder.store(builder.extract_element(values[2], _INT(lane)), pointers[lane])
-
-    return types.void(array, types.UniTuple(types.int64, array.ndim), _vector), generate
+def by_layout(context: Any, like: Any, along: Any, across: Any) -> Any:
+    """``across`` if ``like`` is a vector or an array of them, else ``along``. Costs nothing."""
+    chosen = 2 if _is_wide(getattr(like, "dtype", like)) else 1
+    kinds = [types.unliteral(kind) for kind in (like, along, across)]
+    return kinds[chosen](*kinds), lambda c, b, s, values: values[chosen]

@@ -1,130 +1,122 @@
 """The states of sliding windows. Rows are only ever added, so nothing lingers once it has left."""
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.layouts import constant, fetch, in_both_layouts, n_models, new_room, positions
 from fastols.kernels.state import (
-    DROPPED,
-    HIGH,
-    INVALID,
-    LOG_WEIGHT,
-    LOW,
-    NOBS,
-    SHIFT,
-    WEIGHT,
     State,
     add_row,
     clear,
     copy,
+    gather_state,
     merge,
     merge_moments,
+    scatter_state,
+    state_of,
+    view_state,
 )
-from fastols.kernels.tiles import (
-    TILE_ROWS,
-    WEIGHTS,
-    Rows,
-    load_weights,
-    locate_column,
-    n_vectors,
-    new_tile,
-    read,
+from fastols.kernels.vectors import (
+    LANES,
+    Vector,
+    Vectors,
+    address_of,
+    anywhere,
+    largest,
+    minimum,
+    splat,
+    view,
+    where,
 )
-from fastols.kernels.vectors import as_vectors, first_lanes, load, total
+
+_MOST_SUFFIX_BYTES = 2**21
 
 
-def single_rows(rows: Rows, count: int, like: State) -> State:
-    """The state of each row by itself, without the triangle, which would be zero."""
-    columns = like.moments.shape[2]
-    singles = State.empty(count, columns, like.seen.shape[1], 0)
-    load_single_rows(rows, singles, new_tile(columns))
-    return singles
+class _Scratch(NamedTuple):
+    single: State
+    running: State
+    suffixes: State  # One for each window of a stretch.
+    gap: Vectors
 
 
-@kernel
-def load_single_rows(rows: Rows, out: State, tile: Floats) -> None:
-    vectors = as_vectors(tile)
-    for start in range(0, len(out.counts), TILE_ROWS):
-        count = min(TILE_ROWS, len(out.counts) - start)
-        load_weights(rows, 0, start, count, vectors, False)
-        for j in range(out.moments.shape[2]):
-            address = locate_column(rows, 0, j, start, count, tile, j)
-            for v in range(n_vectors(count)):
-                vectors[j, v] = read(address, v, count)
-        for i in range(count):
-            clear(out, start + i)
-            _describe_row(rows, tile, i, out, start + i)
-
-
-@routine
-def _describe_row(rows: Rows, tile: Floats, i: int, out: State, row: int) -> None:
-    weight, counts, moments = tile[WEIGHTS, i], out.counts[row], out.moments[row]
-    counts[NOBS], counts[DROPPED] = weight != 0.0, weight == 0.0
-    if weight == 0.0:
-        return
-    finite = weight * 0.0
-    for j in range(moments.shape[1]):
-        moments[SHIFT, j] = moments[LOW, j] = moments[HIGH, j] = tile[j, i]
-        finite += tile[j, i] * 0.0
-    for factor in range(len(rows.first_level) - 1):
-        finite += _code(rows, factor, row) * 0.0
-    if finite != 0.0 or weight < 0.0:
-        counts[INVALID] = 1.0  # With no weight, its values reach no window.
-        return
-    counts[WEIGHT], counts[LOG_WEIGHT] = weight, 0.0 if weight == 1.0 else math.log(weight)
-    for factor in range(len(rows.first_level) - 1):
-        out.seen[row, rows.first_level[factor] + int(_code(rows, factor, row))] = 1.0
-
-
-@routine
-def _code(rows: Rows, factor: int, row: int) -> float:
-    return total(load(rows.addresses[0, factor], row, first_lanes(1)))
-
-
-@kernel
 def slide(
-    singles: State,
-    starts: Ints,
-    stops: Ints,
-    common: State,
-    out: State,
-    running: State,
-    gap: Floats,
-    factored: bool,
+    singles: State, starts: Ints, stops: Ints, common: State, out: State, factored: bool
 ) -> None:
     """Reduce each window [start, stop) of single rows to a state. Neither bound may decrease.
 
-    ``common`` is the one state of further rows that all the windows hold.
+    ``singles`` ends with a state of no rows. ``common`` is the one state of any further rows that
+    all the windows hold.
 
-    The windows that straddle one pivot are each a suffix of the rows before it plus a prefix of
-    those after. A sweep back and a sweep forward give them all, so a row is added about twice,
-    however long the window.
+    The windows of a stretch all straddle one pivot, so each is a suffix of the rows before it plus
+    a prefix of those after. A sweep back and a sweep forward give them all: a row is added about
+    twice, however long the window.
     """
-    first = 0
-    while first < len(starts):
-        pivot, last = stops[first], first
-        while last + 1 < len(starts) and starts[last + 1] <= pivot:
-            last += 1
-        copy(running, 0, common, 0)
+    bounds, edges = np.array([starts, stops], np.float64), np.empty(len(starts) + 1)
+    n_stretches, longest = find_stretches(bounds, edges)
+    across = 2 * n_stretches > LANES and LANES * longest * out.bytes_each <= _MOST_SUFFIX_BYTES
+    gap = new_room(across, out.moments.shape[2:])[0]
+    room = _Scratch(singles.room(across), out.room(across), out.room(across, longest), gap)
+    sweep(across, singles, bounds, edges[: n_stretches + 1], common, out, factored, room)
+
+
+@kernel
+def find_stretches(bounds: Floats, edges: Floats) -> tuple[int, int]:
+    """Write each stretch's first window, and then the end. Returns their number and the longest."""
+    count = longest = first = 0
+    for window in range(bounds.shape[1] + 1):
+        if window == bounds.shape[1] or bounds[0, window] > bounds[1, first]:
+            edges[count], edges[count + 1] = first, window
+            count, longest, first = count + 1, max(longest, window - first), window
+    return count, longest
+
+
+@in_both_layouts
+def sweep(
+    like: Vector,
+    singles: State,
+    bounds: Floats,
+    edges: Floats,
+    common: State,
+    out: State,
+    factored: bool,
+    room: _Scratch,
+) -> None:
+    running, suffixes = view_state(room.running, like), view_state(room.suffixes, like)
+    scratch = _Scratch(view_state(room.single, like), running, suffixes, view(room.gap, like))
+    starts, stops = address_of(bounds[0]), address_of(bounds[1])
+    for k in range(0, len(edges) - 1, n_models(like)):
+        stretch = minimum(positions(k, like), len(edges) - 2)
+        first, last = fetch(address_of(edges), stretch), fetch(address_of(edges), stretch + 1) - 1
+        pivot, steps = fetch(stops, first), int(largest(splat(last - first))) + 1
+        gather_state(common, constant(0.0, like), running)
         row = pivot
-        for window in range(last, first - 1, -1):
-            while row > starts[window]:
-                row -= 1
-                add_row(
-                    running.triangle[0], gap, merge_moments(running, 0, singles, row, gap), factored
-                )
-            copy(out, window, running, 0)
-        clear(running, 0)
+        for step in range(steps - 1, -1, -1):
+            start = fetch(starts, minimum(first + step, last))
+            while anywhere(row > start):
+                _add_single(singles, row - 1.0, row > start, scratch, factored)
+                row -= where(row > start, 1.0, 0.0)
+            copy(state_of(suffixes, steps - 1 - step), running)  # Scattering one spoils the next.
+        clear(running)
         row = pivot
-        for window in range(first, last + 1):
-            while row < stops[window]:
-                add_row(
-                    running.triangle[0], gap, merge_moments(running, 0, singles, row, gap), factored
-                )
-                row += 1
-            merge(out, window, running, 0, gap, factored)
-        first = last + 1
+        for step in range(steps):
+            stop = fetch(stops, minimum(first + step, last))
+            while anywhere(row < stop):
+                _add_single(singles, row, row < stop, scratch, factored)
+                row += where(row < stop, 1.0, 0.0)
+            window = state_of(suffixes, steps - 1 - step)
+            merge(window, running, scratch.gap, factored)
+            scatter_state(window, out, where(first + step <= last, first + step, -1.0))
+
+
+@routine
+def _add_single(
+    singles: State, row: Vector, wanted: Vector, scratch: _Scratch, factored: bool
+) -> None:
+    gather_state(singles, where(wanted, row, len(singles.counts) - 1), scratch.single)
+    weight = merge_moments(scratch.running, scratch.single, scratch.gap)
+    add_row(scratch.running.triangle, scratch.gap, weight, factored)
 
 
 @kernel
