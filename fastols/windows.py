@@ -17,7 +17,7 @@ from fastols.engine.spans import check_order_type, read_window
 from fastols.errors import DataError, FormulaError, check_choice
 from fastols.formula.design import build_models
 from fastols.formula.names import Names
-from fastols.frames.arrays import canonical, contiguous, from_numpy, new_doubles
+from fastols.frames.arrays import canonical, contiguous, from_numpy, new_array
 from fastols.frames.results import (
     Column,
     Labels,
@@ -159,8 +159,7 @@ class RollingFit:
             if self._shown is None or sliding.positions is None
             else self._shown[sliding.positions]
         )
-        for _ in sliding.map(work, Progress(self._call.progress), wanted):
-            pass
+        sliding.visit(work, Progress(self._call.progress), wanted)
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
     def _arrow(self, columns: Mapping[str, Column], each: int = 1) -> pa.Table:
@@ -272,7 +271,7 @@ def _blank(column: Column, shape: tuple[int, int], complete: bool) -> np.ndarray
     """Room for a column of all rows, null to start with unless all will be filled."""
     if isinstance(column, Labels):
         return np.full(shape, -1, np.int32)
-    array = new_doubles(shape)
+    array = new_array(shape)
     if not complete:
         array.fill(np.nan)
     return array

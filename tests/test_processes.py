@@ -114,10 +114,13 @@ def test_compile_leaves_nothing_to_compile():
     assert "The kernels are compiled" in run_python("-m", "fastols", "compile").stdout
     # Other tests fill the same cache, so once the warm-up is over that is closed too.
     script = """
-import sys, fastols, pyarrow.parquet as pq
+import gc, sys, fastols, numba, pyarrow.parquet as pq
 from fastols import warmup
 from fastols.kernels import compiler
 warmup.warm_up()
+kernels = [one for one in gc.get_objects() if isinstance(one, numba.core.dispatcher.Dispatcher)]
+kernels = [one for one in kernels if isinstance(one._cache, compiler._DiskCache)]
+assert kernels and not [one._cache.name for one in kernels if len(one.signatures) != 1]
 compiler._DiskCache.load_overload = None
 data, y = pq.read_table(sys.argv[1]), "body_mass_g ~ "
 for vcov in ("HC3", fastols.Cluster("island"), fastols.NeweyWest(2, "year"), "classical"):

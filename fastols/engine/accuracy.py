@@ -10,16 +10,10 @@ import pyarrow as pa
 from fastols.engine.blocks import Block
 from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import (
-    VARIANTS_A_JOB,
-    Plan,
-    Totals,
-    block_size,
-    changed_rows,
-    rows_worth_a_state,
-)
+from fastols.engine.reduce import VARIANTS_A_JOB, Plan, block_size, changed_rows, rows_worth_a_state
+from fastols.engine.totals import Totals
 from fastols.formula.design import Model
-from fastols.frames.arrays import plain
+from fastols.frames.arrays import new_array, plain
 from fastols.inference.fitted import Fitted, alike, column_noise, solve_columns
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
@@ -51,9 +45,13 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
         noise = column_noise(model, state.size)
     else:
         noise = alike(np.where([False, *redundant], -1.0, DOUBLE_NOISE), state.size)
-    solution = solve_columns(state, everything, noise, threads, redundant=redundant)
-    safe = solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION  # NaN, from a failure, is not.
-    unsafe = ~safe & (state.counts[:, INVALID] == 0) & (state.counts[:, NOBS] > 0)
+    solution = solve_columns(
+        state, everything, noise, threads, redundant=redundant, allocate=new_array
+    )
+    # NaN, from a failure, is unsafe too.
+    unsafe = ~(solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION)
+    if len(doubted := unsafe.nonzero()[0]):
+        unsafe[doubted] = (state.counts[doubted, INVALID] == 0) & (state.counts[doubted, NOBS] > 0)
     return unsafe, solution if is_model else None
 
 
@@ -71,7 +69,7 @@ def set_aside(reading: Reading, keys: Keys, plan: Plan, state: State, chosen: Fl
     index = GroupIndex(keys.take(np.flatnonzero(groups)))
 
     def work(block: Block, _: None) -> pa.Table:
-        rows = block.only(index.find(block.runs.keys) >= 0).positions()
+        rows = block.only(index.find(block.runs.keys) >= 0).positions
         few, names = replace(block, rows=rows), block.table.column_names
         return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
 
@@ -144,9 +142,8 @@ class _Revisit:
     def __init__(self, reading: Reading, keys: Keys, plan: Plan, wanted: Flags) -> None:
         """``wanted`` is (groups, copies × variants): a model is in its column's variant."""
         self.reading, self.plan = reading, plan
-        self.groups = np.flatnonzero(wanted.any(axis=1))
-        self.index = GroupIndex(keys.take(self.groups))
-        wanted = wanted[self.groups]
+        groups = np.flatnonzero(wanted.any(axis=1))
+        self.index, wanted = GroupIndex(keys.take(groups)), wanted[groups]
         self.slots = _numbered(wanted)
         columns = np.flatnonzero(wanted.any(axis=0))
         self.jobs = [
@@ -163,10 +160,7 @@ class _Revisit:
         def on_block(block: Block, columns: Ints) -> tuple[Ints, Outcome]:
             found = self.index.find(block.runs.keys)
             block, found = block.only(found >= 0), found[found >= 0]
-            learnt = {node: known[self.groups[found]] for node, known in self.plan.learnt.items()}
-            rows, _alive = self.plan.loader.load(
-                block, (columns % design.n_variants).tolist(), learnt
-            )
+            rows, _alive = self.plan.load(block, (columns % design.n_variants).tolist())
             slots = np.ascontiguousarray(self.slots[np.ix_(found, columns)])
             return slots[slots >= 0], work(rows, block.runs.starts, slots)
 

@@ -1,24 +1,26 @@
 """A block of rows, which one thread handles from end to end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastols.engine.groups import Runs, group_rows
+from fastols.engine.buffers import doubles
+from fastols.engine.groups import Keys, Runs, group_rows
 from fastols.errors import DataError, shorten
 from fastols.frames.arrays import contiguous, from_numpy
-from fastols.kernels.compiler import Flags, Ints
+from fastols.kernels.compiler import Flags, Floats, Ints
 
 
 @dataclass(frozen=True)
 class Block:
     table: pa.Table
     first_row: int  # In the source.
-    rows: Ints | None  # Those of the table that take part, if not all.
+    rows: NDArray[Any] | None  # Those of the table that take part, if not all.
     runs: Runs
 
     @classmethod
@@ -37,10 +39,15 @@ class Block:
         """A column's values in the rows that take part, not yet in run order."""
         return _column(self.table, name, self.rows)
 
+    def numbers(self, name: str, per_day: float = 1.0) -> Floats:
+        """A column as doubles, in run order."""
+        return doubles(_column(self.table, name, None), per_day, self.positions)
+
     def in_run_order(self, values: pa.Array) -> pa.Array:
         """Reorder something that ``column`` gave."""
         return values if self.runs.order is None else values.take(from_numpy(self.runs.order))
 
+    @cached_property
     def positions(self) -> NDArray[Any] | None:
         """The table's row at each place in run order, unless that is simply all of them."""
         order = self.runs.order
@@ -48,23 +55,27 @@ class Block:
 
     def table_rows(self) -> Ints:
         """``positions``, listed in full."""
-        positions = self.positions()
+        positions = self.positions
         return np.arange(self.size) if positions is None else positions.astype(np.int64)
 
     def only(self, wanted: Flags) -> "Block":
         """The block of some of the runs."""
-        return self if wanted.all() else self.of_runs(np.flatnonzero(wanted))
-
-    def of_runs(self, chosen: Ints) -> "Block":
-        starts, order = self.runs.starts, self.runs.order
+        if wanted.all():
+            return self
+        chosen, starts = np.flatnonzero(wanted), self.runs.starts
         sizes = starts[chosen + 1] - starts[chosen]
         new_starts = np.concatenate([[0], np.cumsum(sizes)])
         places = np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], sizes)
-        rows = places if order is None else order[places].astype(np.int64)
-        rows = rows if self.rows is None else self.rows[rows]
-        return Block(
-            self.table, self.first_row, rows, Runs(self.runs.keys.take(chosen), new_starts, None)
-        )
+        rows = places if self.positions is None else self.positions[places]
+        return replace(self, rows=rows, runs=Runs(self.runs.keys.take(chosen), new_starts, None))
+
+    def between(self, first: int, stop: int) -> "Block":
+        """The block of a range of the runs."""
+        starts = self.runs.starts[first : stop + 1]
+        keys = Keys([column[first:stop] for column in self.runs.keys.columns], stop - first)
+        low, high = starts[0], starts[-1]
+        rows = np.arange(low, high) if self.positions is None else self.positions[low:high]
+        return replace(self, rows=rows, runs=Runs(keys, starts - low, None))
 
 
 def _column(table: pa.Table, name: str, rows: Ints | None) -> pa.Array:

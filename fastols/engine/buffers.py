@@ -2,12 +2,14 @@
 
 import ctypes
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastols.formula.design import MICROSECONDS_A_DAY
-from fastols.frames.arrays import buffer_of, new_doubles, ticks_a_day
+from fastols.frames.arrays import buffer_of, from_numpy, new_array, ticks_a_day
 from fastols.kernels import moves
 from fastols.kernels.compiler import Floats, Indices, Ints
 
@@ -41,32 +43,36 @@ def address_of(values: np.ndarray) -> int:
 
 
 def permuted(values: Floats, order: Indices) -> Floats:
-    """``values[order]``, for contiguous values and a permutation of them."""
-    ordered = new_doubles(len(order))
-    moves.permute(address_of(values), order, ordered)
-    return ordered
+    """``values[order]``, for contiguous values."""
+    return doubles(from_numpy(values), rows=order)
 
 
-def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:
-    """Numbers as doubles, in place if they are that already. Time is in 1 / ``per_day`` days."""
+def doubles(array: pa.Array, per_day: float = 1.0, rows: NDArray[Any] | None = None) -> Floats:
+    """Numbers, or some ``rows`` of them, as doubles: in place if they are that already.
+
+    Time is in 1 / ``per_day`` days.
+    """
+    if rows is not None and (array.type not in _WIDENED or len(array) >= 2**31):
+        array, rows = array.take(from_numpy(rows)), None
     kind = array.type
-    if kind == _DOUBLE and not array.null_count:
+    if kind == _DOUBLE and not array.null_count and rows is None:
         return buffer_of(array, np.float64)
     if pa.types.is_temporal(kind):
-        return _time(
-            array.view(pa.int32() if kind.bit_width == 32 else pa.int64()),
-            ticks_a_day(kind),
-            per_day,
-        )
+        ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+        return _time(ticks, ticks_a_day(kind), per_day)
     if pa.types.is_decimal(kind):  # Arrow's direct cast is not correctly rounded.
         array = array.cast(pa.string())
     if array.type not in _WIDENED:
         array = array.cast(_DOUBLE, safe=False)
-    values = new_doubles(len(array))
-    if len(array):
+    values = new_array(len(array if rows is None else rows))
+    if len(values):
         validity, data = array.buffers()
         nulls = validity.address if array.null_count else 0
-        moves.widen(data.address, _WIDENED[array.type], nulls, array.offset, values)
+        column = data.address, _WIDENED[array.type], nulls, array.offset
+        if rows is None:
+            moves.widen(*column, values)
+        else:
+            moves.widen_rows(*column, len(array), rows.astype(np.int32, copy=False), values)
     return values
 
 

@@ -13,9 +13,10 @@ from fastols.engine.reading import Reading
 from fastols.engine.reduce import Plan, reduce_rows
 from fastols.formula.design import Part, new_design
 from fastols.formula.syntax import Node
+from fastols.frames.arrays import new_array
 from fastols.inference.distributions import f_tail
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.state import DROPPED, INVALID, NOBS, State
+from fastols.kernels.state import DROPPED, HIGH, INVALID, LOW, NOBS, State
 from fastols.kernels.threads import ordered_map
 
 QUANTILES = {"min": 0.0, "q1": 0.25, "median": 0.5, "q3": 0.75, "max": 1.0}
@@ -27,17 +28,21 @@ def _plan(nodes: Sequence[Node], each: Sequence[Node] = ()) -> Plan:
     return Plan(Loader(new_design(columns, [], {}, None, {"response": each} if each else {})), {})
 
 
+def _squares_in_range(state: State) -> bool:
+    """Whether no column's sum of squares has overflowed or underflowed."""
+    squares = np.diagonal(state.triangle, 0, 1, 2)
+    constant = state.moments[:, LOW] == state.moments[:, HIGH]
+    return bool((((squares > 1e-280) & (squares < 1e280)) | constant).all())
+
+
 def correlations(reading: Reading, names: Sequence[str]) -> tuple[Keys, dict[str, Floats]]:
     """Each (groups, pairs), in the order of ``itertools.combinations``."""
     nodes = [Node("name", name) for name in names]
     if reading.source.rereadable and len(nodes) <= 500:
         keys, (state,) = reduce_rows(reading, [_plan(nodes)], factored=False)
         x, y = np.array(list(combinations(range(len(nodes)), 2))).T
-        spreads = np.sqrt(np.diagonal(state.triangle, 0, 1, 2))
-        in_range = ((spreads > 1e-140) & (spreads < 1e140)) | (
-            np.diff(state.moments[:, 2:], axis=1)[:, 0] == 0
-        )
-        if not state.counts[:, [DROPPED, INVALID]].any() and in_range.all():
+        if not state.counts[:, [DROPPED, INVALID]].any() and _squares_in_range(state):
+            spreads = np.sqrt(np.diagonal(state.triangle, 0, 1, 2))
             r = np.clip(state.triangle[:, x, y] / spreads[:, x] / spreads[:, y], -1, 1)
             return keys, _tested(
                 r, r * r / (1 - r * r), state.counts[:, [NOBS]] + 0 * x, reading.threads
@@ -124,9 +129,9 @@ def _quantiles(values: Floats, starts: Ints, nobs: Floats) -> Floats:
 
 def _place(values: Floats, ranks: Ints) -> None:
     """Put the values of some sorted ranks in their places. NumPy is quick only for one at a time."""
-    if len(ranks) == 1 and ranks[0] in (0, len(values) - 1):  # The other values no longer matter.
-        values[ranks[0]] = values.max() if ranks[0] else np.fmin.reduce(values)
-    elif len(ranks):
+    if set(ranks) <= {0, len(values) - 1}:  # The other values no longer matter.
+        values[ranks] = [values.max() if rank else np.fmin.reduce(values) for rank in ranks]
+    else:
         middle = len(ranks) // 2
         values.partition(ranks[middle])
         _place(values[: ranks[middle]], ranks[:middle])
@@ -134,10 +139,12 @@ def _place(values: Floats, ranks: Ints) -> None:
 
 
 def _padded(values: Floats, starts: Ints, sizes: Ints, width: int) -> Floats:
+    if len(starts) == 1:
+        matrix = new_array((1, sizes[0]))
+        matrix[0] = values[starts[0] : starts[0] + sizes[0]]
+        return matrix
     windows = np.lib.stride_tricks.sliding_window_view(values, width)
-    begins = np.minimum(
-        starts, len(windows) - 1
-    )  # The last run may end too soon for a whole window.
+    begins = np.minimum(starts, len(windows) - 1)  # The last run may end too soon for a window.
     matrix = windows[begins]
     if (sizes < width).any():
         places = np.arange(width) - (starts - begins)[:, None]

@@ -10,8 +10,8 @@ import numpy as np
 from fastols.engine.groups import Keys
 from fastols.engine.loading import reduce_columns
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import Totals
 from fastols.engine.rows import RowPass, View
+from fastols.engine.totals import Totals
 from fastols.inference.anova import largest_plain_vif
 from fastols.inference.distributions import chi_square_tail, f_tail
 from fastols.inference.fitted import Fitted, solve_columns

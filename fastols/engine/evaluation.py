@@ -49,7 +49,7 @@ class Evaluator:
     def value(self, node: Node) -> Floats:
         if node not in self.known:
             if node.kind == "name":
-                found = self.in_runs(doubles(self.block.column(str(node.value))))
+                found = self.block.numbers(str(node.value))
             else:
                 with np.errstate(all="ignore"):
                     found = self._compute(node)
@@ -93,7 +93,7 @@ class Evaluator:
             missing = flags_of(canonical(values).is_null())
             return self.in_runs(np.where(missing, 1.0 if function == "is.na" else np.nan, 0.0))
         if function == "microseconds":
-            return self.in_runs(doubles(self.block.column(str(argument.value)), MICROSECONDS_A_DAY))
+            return self.block.numbers(str(argument.value), MICROSECONDS_A_DAY)
         x = self.value(argument)
         if function in LEARNT:
             return _apply_learnt(

@@ -20,6 +20,7 @@ from fastols.formula.design import Levels, Model, build_models, find_factors
 from fastols.formula.expressions import LEARNT, Kind
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
+from fastols.frames.arrays import new_array
 from fastols.inference.fitted import Fitted
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.solver import Solution
@@ -206,7 +207,7 @@ def solve_model(
     if noise is not None and len(noise) > state.size:
         copies = np.repeat(np.arange(state.size), len(noise) // state.size)  # type: ignore[assignment]
         state = state.take(copies)
-    fitted = Fitted.solve(model, state, request.min_obs, reading.threads, noise, known)
+    fitted = Fitted.solve(model, state, request.min_obs, reading.threads, noise, known, new_array)
     fitted = fitted.numbered(family.keys.size)
     if family.plan.learnt:
         learnt = {

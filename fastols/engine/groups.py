@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate, pairwise
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastols.engine.buffers import address_of
 from fastols.errors import DataError
 from fastols.frames.arrays import (
     buffer_of,
@@ -16,11 +19,14 @@ from fastols.frames.arrays import (
     flags_of,
     from_numpy,
     integers_of,
+    new_array,
     positions_in,
 )
 from fastols.kernels.compiler import Flags, Indices, Ints
-from fastols.kernels.moves import sort_by_code
+from fastols.kernels.keys import BATCH, Values, number_values, sort_by_code
 
+_FEW_KEYS = 2**14
+_OFFSET_BYTES = {pa.string(): 4, pa.large_string(): 8}
 _PROBE = 256  # Rows looked at to see whether equal keys come together.
 
 
@@ -43,19 +49,33 @@ class Keys(NamedTuple):
 
     def sort_order(self, categories: Sequence[pa.Array | None]) -> Ints | None:
         """The order that sorts the keys, with nulls last; ``None`` if they are sorted."""
-        if self.size < 2 or (
-            all(known is None for known in categories) and _ascending(self.columns)
-        ):
-            return None
         columns = [
             column if known is None else pc.index_in(column, value_set=known)
             for column, known in zip(self.columns, categories, strict=True)
         ]
-        names = list(map(str, range(len(columns))))
-        order = pc.sort_indices(
-            pa.record_batch(columns, names), [(name, "ascending") for name in names]
-        )
-        return buffer_of(order, np.int64)
+        if self.size < 2 or _ascending(columns):
+            return None
+        if self.size < _FEW_KEYS or columns[0].type != pa.large_string() or columns[0].null_count:
+            return _sort_indices(columns)
+        rough = np.argsort(_leading_bytes(columns[0]))  # Arrow sorts nearly sorted text far sooner.
+        return rough[_sort_indices(Keys(columns, self.size).take(rough).columns)]
+
+
+def _sort_indices(columns: Sequence[pa.Array]) -> Ints:
+    names = list(map(str, range(len(columns))))
+    order = pc.sort_indices(
+        pa.record_batch(columns, names), [(name, "ascending") for name in names]
+    )
+    return buffer_of(order, np.int64)
+
+
+def _leading_bytes(text: pa.Array) -> NDArray[np.uint64]:
+    """The first eight bytes in which any two texts differ, as integers that sort alike."""
+    ends = pc.min_max(text.view(pa.large_binary()))
+    shared = len(commonprefix([ends["min"].as_py(), ends["max"].as_py()]))
+    heads = pc.binary_slice(text.view(pa.large_binary()), shared, shared + 8)
+    padded = pc.ascii_rpad(heads.view(pa.large_string()), 8, "\0")
+    return np.frombuffer(padded.buffers()[2], ">u8", len(text)).astype(np.uint64)
 
 
 class Runs(NamedTuple):
@@ -90,14 +110,41 @@ def group_rows(columns: Sequence[pa.Array], size: int) -> Runs:
         heads = Keys(columns, size).take(starts[:-1])
         if _ascending(heads.columns) or np.bincount(_joint_codes(heads.columns)[0]).max() == 1:
             return Runs(Keys(list(map(canonical, heads.columns)), heads.size), starts, None)
-    if size >= 2**31:
-        raise DataError("Cannot sort over 2,147,483,647 rows at once. Split the table by group.")
-    codes, n_codes = _joint_codes(columns)
-    ends, order = np.zeros(n_codes + 1, np.int64), np.empty(size, np.int32)
-    sort_by_code(codes, ends[1:], order)
+    order, ends = _sorted_by_code(*_joint_codes(columns))
     starts = ends[np.flatnonzero(np.diff(ends, prepend=-1))]
     heads = Keys(columns, size).take(order[starts[:-1]])
     return Runs(Keys(list(map(canonical, heads.columns)), heads.size), starts, order)
+
+
+def _sorted_by_code(codes: Indices, n_codes: int) -> tuple[Indices, Ints]:
+    """The rows in order of their codes; and 0, then where each code's end."""
+    if len(codes) >= 2**31:
+        raise DataError("Cannot sort over 2,147,483,647 rows at once. Split the table by group.")
+    ends, order = np.zeros(n_codes + 1, np.int64), new_array(len(codes), np.int32)
+    sort_by_code(codes, ends[1:], order)
+    return order, ends
+
+
+def stable_order(numbers: Ints) -> Ints:
+    """``np.argsort(kind="stable")`` for small whole numbers, in linear time."""
+    order, _ = _sorted_by_code(numbers.astype(np.int32), numbers.max(initial=0) + 1)
+    return order.astype(np.int64)
+
+
+def number_keys(
+    many: Sequence[Keys], categories: Sequence[pa.Array | None] | None = None
+) -> tuple[Keys, list[Ints]]:
+    """The distinct keys of some lists, sorted if given ``categories``; and where each list's stand."""
+    keys, places = many[0], np.arange(many[0].size)
+    if len(many) > 1:
+        runs = group_rows(*Keys.concatenate(many))
+        keys, places = runs.keys, runs.of_rows()
+    if categories is not None and (order := keys.sort_order(categories)) is not None:
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(keys.size)
+        keys, places = keys.take(order), ranks[places]
+    edges = accumulate((some.size for some in many), initial=0)
+    return keys, [places[start:stop] for start, stop in pairwise(edges)]
 
 
 def _comparable(column: pa.Array) -> pa.Array:
@@ -144,14 +191,30 @@ def _codes(column: pa.Array) -> tuple[Indices, int]:
         low, high = words.min(), words.max()
         if int(high) - int(low) < 4 * len(words):
             wide = words if words.itemsize > 2 else words.astype(np.int32)
-            codes = np.subtract(wide, low, out=np.empty(len(words), np.int32), casting="unsafe")
+            codes = np.subtract(wide, low, out=new_array(len(words), np.int32), casting="unsafe")
             return codes, int(high) - int(low) + 1
     if pa.types.is_dictionary(column.type):
         column = column.indices
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int32), 1
+    if len(column) > _FEW_KEYS and not column.null_count:
+        if words is not None:
+            return _numbered(Values(address_of(words), 0, words.itemsize), len(column))
+        if width := _OFFSET_BYTES.get(column.type):
+            _, offsets, data = column.buffers()
+            values = Values(
+                data.address if data else 0, offsets.address + width * column.offset, width
+            )
+            return _numbered(values, len(column))
     encoded = pc.dictionary_encode(column, null_encoding="encode")
     return buffer_of(encoded.indices, np.int32).copy(), len(encoded.dictionary)
+
+
+def _numbered(values: Values, size: int) -> tuple[Indices, int]:
+    """Only as much of this room is touched as the distinct values need."""
+    codes, table = new_array(size, np.int32), new_array(2 << size.bit_length(), np.int64)
+    known, batch = new_array((size, 4), np.int64), np.empty((BATCH, 3), np.int64)
+    return codes, number_values(values, codes, table, known, batch)
 
 
 def _joint_codes(columns: Sequence[pa.Array]) -> tuple[Indices, int]:

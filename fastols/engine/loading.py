@@ -10,7 +10,7 @@ from fastols.engine.buffers import address_of
 from fastols.engine.inputs import Inputs
 from fastols.formula.design import Design, Input, varies
 from fastols.formula.syntax import Node
-from fastols.frames.arrays import new_doubles
+from fastols.frames.arrays import new_array
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.state import State
@@ -48,11 +48,12 @@ class Loader:
         self.sides = {
             place[Node("each", side)]: side for side in design.each if Node("each", side) in place
         }
+        self.bytes_a_state = self.new_state(0).bytes_each
 
     def new_state(self, models: int) -> State:
         template = self.template
         columns, levels = len(template.first_part) - 1, int(template.first_level[-1])
-        return State.empty(models, columns, levels, len(self.design.columns), new_doubles)
+        return State.empty(models, columns, levels, len(self.design.columns), new_array)
 
     def rows(self, inputs: Inputs, variants: Sequence[int]) -> Rows:
         """The rows of some variants. They are valid for as long as ``inputs`` is alive."""

@@ -1,7 +1,7 @@
 """One call's view of its data: which columns, groups and rows, and how to make a pass over them."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, pairwise
@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fastols.engine.blocks import Block
 from fastols.engine.evaluation import Evaluator
+from fastols.engine.groups import Runs
 from fastols.engine.progress import Progress
 from fastols.formula.expressions import Kind
 from fastols.formula.syntax import Node
@@ -21,6 +22,7 @@ from fastols.frames.sources import open_source
 from fastols.kernels.compiler import Ints
 from fastols.kernels.threads import ordered_map
 
+Item = TypeVar("Item")
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
@@ -41,6 +43,7 @@ class Reading:
     scan: Scan = field(init=False)
     kinds: dict[str, Kind] = field(init=False)
     ordered: list[str] = field(init=False)  # The columns whose dictionaries give an order.
+    _grouped: dict[tuple[int, int], Block] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         self.scan = self.source.scan(self.wanted)
@@ -53,7 +56,7 @@ class Reading:
         """The same view of some rows that have been read already."""
         held = copy.copy(self)
         held.scan = replace(Scan.of(table), categories=self.scan.categories)
-        held.source, held.ordered = open_source(table), []
+        held.source, held.ordered, held._grouped = open_source(table), [], {}
         return held
 
     def on_one_thread(self) -> "Reading":
@@ -92,6 +95,11 @@ class Reading:
         table = self.scan.table
         return table is not None and _in_long_runs(table, self.by)
 
+    def in_runs(self) -> bool:
+        """The same, for runs as short as a few rows."""
+        probe = None if self.scan.table is None else _probe(self.scan.table, self.by)
+        return probe is not None and probe.order is None and probe.keys.size < 128
+
     def map(
         self,
         title: str,
@@ -105,12 +113,20 @@ class Reading:
         Work that does not care which rows share a block may ask for about ``rows_a_group`` of a
         group's rows together. Scattered rows are then sorted many blocks at a time.
         """
+        return self.map_blocks(title, work, self._blocks(size, rows_a_group), jobs)
 
-        def run(task: tuple[int, Callable[[], Block], Job]) -> tuple[int, Result]:
+    def map_blocks(
+        self,
+        title: str,
+        work: Callable[[Item, Job], Result],
+        blocks: Iterable[tuple[int, Callable[[], Item]]],
+        jobs: Sequence[Any],
+    ) -> Iterator[Result]:
+        def run(task: tuple[int, Callable[[], Item], Job]) -> tuple[int, Result]:
             n_rows, block, job = task
             return n_rows, work(block(), job)
 
-        tasks = ((*block, job) for block in self._blocks(size, rows_a_group) for job in jobs)
+        tasks = ((*block, job) for block in blocks for job in jobs)
         with self.progress.task(title, self.scan.n_rows) as advance:
             for n_rows, result in ordered_map(run, tasks, self.threads):
                 advance(n_rows / len(jobs))
@@ -119,9 +135,19 @@ class Reading:
     def _block(self, table: pa.Table, first_row: int) -> Block:
         return Block.of(table, self.by, self.rows_in_subset(table), first_row)
 
+    def _remembered_block(self, table: pa.Table, first_row: int) -> Block:
+        """Hashing text costs more than keeping its result for the call's later passes."""
+        place = first_row, table.num_rows
+        if place not in self._grouped:
+            self._grouped[place] = self._block(table, first_row)
+        return self._grouped[place]
+
     def _blocks(self, size: int, rows_a_group: float) -> Iterator[tuple[int, Callable[[], Block]]]:
         """Each block's number of rows, and how to make it: which is left to the threads."""
         tables, first_row = self.scan.blocks(size, self.ordered), 0
+        by_text = any(self.kinds[name] == "text" for name in self.by)
+        in_memory = self.scan.table is not None and self.subset is None
+        make = self._remembered_block if by_text and in_memory else self._block
         for table in tables:
             span = (
                 self._span_to_sort(table, size, rows_a_group)
@@ -131,7 +157,7 @@ class Reading:
             if span:
                 yield from self._sorted_blocks(chain([table], tables), size, span)
                 return
-            yield table.num_rows, partial(self._block, table, first_row)
+            yield table.num_rows, partial(make, table, first_row)
             first_row += table.num_rows
 
     def _span_to_sort(self, first: pa.Table, size: int, rows_a_group: float) -> int:
@@ -147,27 +173,37 @@ class Reading:
         if rows_a_group * n_groups < 2 * size:
             return 0
         span = min(2 * rows_a_group * n_groups, 2**30)
-        if self.scan.table is None or self.scan.table.column(0).num_chunks > 1:
-            span = min(span, _MOST_SORTED_CELLS / len(self.kinds))  # These rows are copied.
+        if self._copies_spans():
+            span = min(span, _MOST_SORTED_CELLS / len(self.kinds))
         return int(span) if span > 2 * size else 0
 
     def _sorted_blocks(
         self, tables: Iterator[pa.Table], size: int, span: int
     ) -> Iterator[tuple[int, Callable[[], Block]]]:
         source = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
-        first_row = 0
-        for table in source.blocks(span):
-            joined = pa.table(list(map(contiguous, table.columns)), table.column_names)
-            whole = self._block(joined, first_row)
-            first_row += table.num_rows
+
+        def spans() -> Iterator[tuple[pa.Table, int]]:
+            first_row = 0
+            for table in source.blocks(span):
+                yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
+                first_row += table.num_rows
+
+        ahead = 1 if self._copies_spans() else min(2, self.threads)
+        for whole in ordered_map(lambda task: self._block(*task), spans(), ahead):
             starts = whole.runs.starts
-            cuts = np.unique(
-                np.searchsorted(starts, [*range(0, whole.size, size), whole.size])
-            ).tolist()
-            for a, b in pairwise(cuts):
-                yield int(starts[b] - starts[a]), partial(whole.of_runs, np.arange(a, b))
+            cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size]))
+            for a, b in pairwise(cuts.tolist()):
+                yield int(starts[b] - starts[a]), partial(whole.between, a, b)
+
+    def _copies_spans(self) -> bool:
+        return self.scan.table is None or self.scan.table.column(0).num_chunks > 1
+
+
+def _probe(table: pa.Table, by: Sequence[str]) -> Runs:
+    keys = table.select(by or [0]).slice(table.num_rows // 2, 256)
+    return Block.of(keys, by).runs
 
 
 def _in_long_runs(table: pa.Table, by: Sequence[str]) -> bool:
-    probe = Block.of(table.slice(table.num_rows // 2, 256), by).runs
+    probe = _probe(table, by)
     return probe.order is None and probe.keys.size < 32

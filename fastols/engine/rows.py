@@ -14,7 +14,7 @@ from fastols.engine.loading import Loader
 from fastols.engine.reading import Reading
 from fastols.engine.reduce import block_size, changed_rows, rows_worth_a_state
 from fastols.formula.design import Part
-from fastols.frames.arrays import new_doubles
+from fastols.frames.arrays import new_array
 from fastols.inference.fitted import Fitted
 from fastols.kernels.basis import SPARE_COLUMNS, RowModels
 from fastols.kernels.compiler import Floats, Ints
@@ -55,9 +55,9 @@ def evaluate_rows(
 ) -> tuple[dict[str, Floats], Floats]:
     """The named ``OUTPUTS``, and under ``mapped`` those of the maps; then each run's digest."""
     size = int(starts[-1])
-    found = {name: new_doubles(size) for name in names}
+    found = {name: new_array(size) for name in names}
     addresses = [address_of(found[name]) if name in found else 0 for name in OUTPUTS]
-    found["mapped"] = new_doubles((models.maps.shape[2], size))
+    found["mapped"] = new_array((models.maps.shape[2], size))
     addresses += map(address_of, found["mapped"])
     digests, tile = np.empty(len(run_models)), new_tile(len(models.columns) + SPARE_COLUMNS)
     pass_rows(rows, starts, run_models, models, refitted, np.array(addresses), digests, tile)

@@ -13,8 +13,8 @@ from fastols.engine.groups import Keys, group_rows
 from fastols.engine.loading import reduce_columns
 from fastols.engine.ordering import ranks_of
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import Totals
 from fastols.engine.rows import RowPass, View, sum_scores
+from fastols.engine.totals import Totals
 from fastols.frames.arrays import canonical, from_numpy
 from fastols.inference.fitted import Fitted, Sandwich
 from fastols.kernels.compiler import Floats, Ints

@@ -1,10 +1,9 @@
 """Fit a model to each row's window, a few thousand windows at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,11 +16,11 @@ from fastols.engine.inputs import Inputs
 from fastols.engine.loading import Loader
 from fastols.engine.ordering import ranks_of
 from fastols.engine.progress import Progress
-from fastols.engine.reduce import Totals
 from fastols.engine.rows import evaluate_rows, row_models
 from fastols.engine.spans import Window, month_numbers, window_bounds
+from fastols.engine.totals import Totals
 from fastols.formula.design import Model
-from fastols.frames.arrays import canonical, flags_of, new_doubles
+from fastols.frames.arrays import canonical, flags_of, new_array
 from fastols.inference.fitted import Fitted
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
@@ -30,8 +29,7 @@ from fastols.kernels.threads import ordered_map
 from fastols.kernels.tiles import Rows
 from fastols.kernels.windows import slide
 
-Result = TypeVar("Result")
-_CHUNK_BYTES = 2**21  # Of states, which then stay in the cache from one step to the next.
+_CHUNK_BYTES = 2**23  # Of states, which then stay in the cache from one step to the next.
 
 
 def in_window_order(request: Request, table: pa.Table, order_by: str | None) -> tuple[Block, Ints]:
@@ -72,7 +70,7 @@ class Sliding:
         self.model, self.min_obs, self.threads = model, request.min_obs, request.reading.threads
         self.include_current, self.loader = include_current, Loader(model.design)
         block, ticks = in_window_order(request, table, order_by)
-        positions = block.positions()
+        positions = block.positions
         self.size, self.positions = block.size, positions
         times = (
             None
@@ -91,9 +89,9 @@ class Sliding:
         self.columns = [inputs[value] for value in model.design.inputs]
         if positions is None:
             self.columns = [
-                np.positive(column, out=new_doubles(len(column))) for column in self.columns
+                np.positive(column, out=new_array(len(column))) for column in self.columns
             ]
-        self.chunk = max(64, _CHUNK_BYTES // self.loader.new_state(0).bytes_each)
+        self.chunk = max(64, _CHUNK_BYTES // self.loader.bytes_a_state)
         self.stride = max(self.chunk // 8, math.isqrt(self.size))
         self.summaries: dict[bool, State] = {}
 
@@ -101,31 +99,23 @@ class Sliding:
         addresses = np.array([list(map(address_of, self.columns))]) + 8 * first
         return self.loader.template._replace(addresses=addresses)
 
-    def map(
-        self,
-        work: Callable[[Fitted, Ints], Result],
-        progress: Progress,
-        wanted: Flags | None = None,
-    ) -> Iterator[Result]:
+    def visit(
+        self, work: Callable[[Fitted, Ints], None], progress: Progress, wanted: Flags | None = None
+    ) -> None:
         """Call ``work`` with the models of each chunk of windows, and their places."""
-        jumps = (
-            np.flatnonzero((np.diff(self.starts) > self.chunk) | (np.diff(self.stops) > self.chunk))
-            + 1
-        )
-        edges = np.unique(
-            np.concatenate([np.arange(0, self.size, self.chunk), jumps, [self.size]])
-        ).tolist()
-        chunks = (np.arange(start, stop) for start, stop in pairwise(edges))
-        if wanted is not None:
-            chunks = (places[wanted[places]] for places in chunks if wanted[places].any())
+        leaps = (np.diff(self.starts) > self.chunk) | (np.diff(self.stops) > self.chunk)
+        edges = np.union1d([*range(0, self.size, self.chunk), self.size], np.flatnonzero(leaps) + 1)
+        chunks = (slice(start, stop) for start, stop in pairwise(edges.tolist()))
 
-        def run(places: Ints) -> tuple[int, Result]:
-            return len(places), work(self.fit(places), places)
+        def run(chunk: slice) -> int:
+            places = np.arange(chunk.start, chunk.stop)
+            if len(places := places if wanted is None else places[wanted[chunk]]):
+                work(self.fit(places), places)
+            return chunk.stop - chunk.start
 
         with progress.task("Sliding", self.size) as advance:
-            for done, result in ordered_map(run, chunks, self.threads):
+            for done in ordered_map(run, chunks, self.threads):
                 advance(done)
-                yield result
 
     def fit(self, places: Ints) -> Fitted:
         """By cross-products, and then by rotations for the windows where those lose digits."""
@@ -162,7 +152,7 @@ class Sliding:
         """The state of each row of some ranges, and then of no rows. Their triangles would be zero."""
         like, first = self.loader.new_state(0), 0
         size = sum(stop - start for start, stop in pieces)
-        singles = State.empty(size + 1, like.moments.shape[2], like.seen.shape[1], 0, new_doubles)
+        singles = State.empty(size + 1, like.moments.shape[2], like.seen.shape[1], 0, new_array)
         singles.put(size, State(0, 0, 0, 0))
         for start, stop in pieces:
             edges = np.arange(stop - start + 1)

@@ -88,10 +88,8 @@ def window_bounds(
         return found
 
     if window.unit in ("rows", "all") or not len(ticks):
-        stops = np.arange(runs[-1]) + include_current
-        return np.maximum(
-            stops - min(window.length, _LONGEST), runs[:-1].repeat(np.diff(runs))
-        ), stops
+        stops = np.arange(include_current, runs[-1] + include_current, dtype=np.int64)
+        return first(stops, window.length + (not include_current)), stops
     per_tick = _DAY // ticks_a_day(kind) if window.unit == "ns" else 1
     clock = ticks if months is None else months
     if include_current:  # (t − span, t]

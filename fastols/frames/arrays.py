@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 _ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1")
 }
+_KINDS: dict[int, str] = {}  # By type id: hashing thousands of whole types takes milliseconds.
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -37,9 +38,14 @@ def ticks_a_day(kind: pa.DataType) -> int:
     return 86_400 * _TICKS_A_SECOND[kind.unit]
 
 
-@lru_cache(maxsize=256)
 def kind_of_type(kind: pa.DataType) -> Any:
     """What a formula may do with a column of this type."""
+    if kind.id not in _KINDS:
+        _KINDS[kind.id] = _kind_of_type(kind)
+    return _KINDS[kind.id]
+
+
+def _kind_of_type(kind: pa.DataType) -> str:
     types = pa.types
     if types.is_float32(kind):
         return "single"
@@ -186,11 +192,9 @@ def printable(table: pa.Table) -> pa.Table:
     return pa.Table.from_arrays(columns, table.column_names)
 
 
-def new_doubles(shape: int | tuple[int, ...]) -> NDArray[np.float64]:
+def new_array(shape: int | tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
     """Like ``np.empty``, but large arrays come from Arrow's pool, whose pages are already mapped."""
     size = shape if isinstance(shape, int) else math.prod(shape)
-    return (
-        np.empty(shape)
-        if size < 2**13
-        else np.ndarray(shape, np.float64, pa.allocate_buffer(8 * size))
-    )
+    if size < 2**13:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, pa.allocate_buffer(size * np.dtype(dtype).itemsize))

@@ -1,14 +1,14 @@
 """Build result tables, and hand them back in the type of table that came in."""
 
 import importlib.util
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastols.frames.arrays import from_numpy, from_texts, plain, plain_type, positions_in
+from fastols.frames.arrays import from_numpy, from_texts, new_array, plain, plain_type, positions_in
 
 Table = Any  # A pyarrow.Table, a pandas.DataFrame or a polars.DataFrame.
 PANDAS_DTYPE = b"fastols.pandas_dtype"  # In a field's metadata.
@@ -35,32 +35,38 @@ Column: TypeAlias = NDArray[Any] | Labels | Whole | pa.Array
 def to_arrow(column: Column) -> pa.Array:
     """A result column, flattened, with nulls for NaN and infinity."""
     if type(column) is np.ndarray:
-        values = column.ravel()
+        values = column.ravel() if column.flags.c_contiguous else _flattened(column, column.dtype)
         return from_numpy(values, np.isfinite(values) if values.dtype.kind == "f" else None)
     if isinstance(column, Labels):
         codes = column.codes.astype(np.int32, copy=False).ravel()
         indices = from_numpy(codes, codes >= 0)
         return pa.DictionaryArray.from_arrays(indices, from_texts(tuple(column.names)), safe=False)
     if isinstance(column, Whole):
-        values = column.values.ravel()
-        valid = np.isfinite(values)
-        return from_numpy(np.where(valid, values, 0).astype(column.dtype), valid)
+        valid = np.isfinite(column.values)
+        values = (
+            column.values
+            if np.count_nonzero(valid) == valid.size
+            else np.where(valid, column.values, 0)
+        )
+        return from_numpy(_flattened(values, column.dtype), valid.ravel())
     return column
 
 
-def assemble(
-    keys: Sequence[tuple[pa.Field, pa.Array]],
-    results: Mapping[str, Column],
-    reserved: Sequence[str] = (),
-) -> pa.Table:
+def _flattened(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    flat = new_array(values.shape, dtype)
+    flat[...] = values
+    return flat.ravel()
+
+
+def assemble(keys: Sequence[tuple[pa.Field, pa.Array]], results: Mapping[str, Column]) -> pa.Table:
     """Keys, then results. A key whose name is taken gets a trailing underscore."""
-    taken, fields = {*results, *reserved}, []
+    used, fields = set(results), []
     own = {field.name for field, _ in keys}
     for field, _ in keys:
         name = field.name
-        while name in taken or (name in own and name != field.name):
+        while name in used or (name in own and name != field.name):
             name += "_"
-        taken.add(name)
+        used.add(name)
         fields.append(field if name == field.name else field.with_name(name))
     arrays = list(map(to_arrow, results.values()))
     for (name, column), array in zip(results.items(), arrays, strict=True):
@@ -69,22 +75,42 @@ def assemble(
     return pa.Table.from_arrays([*(array for _, array in keys), *arrays], schema=pa.schema(fields))
 
 
-def interleave(
-    tables: Sequence[pa.Table],
-    ranks: Sequence[NDArray[Any]],
-    spread: Callable[..., Iterable[pa.Array]],
-) -> pa.Table:
-    """Stack tables, whose columns may differ, and sort the rows stably by their ranks.
+def stacked(columns: Sequence[Column | None], sizes: Sequence[int]) -> Column:
+    """Columns of one kind, end to end. ``None`` stands for nulls."""
+    like = next(column for column in columns if column is not None)
+    if len(columns) == 1:
+        return like
+    if isinstance(like, pa.Array):
+        return pa.chunked_array(columns).combine_chunks()
+    pieces: list[Any] = list(columns)
+    if isinstance(like, Labels):
+        names = list(dict.fromkeys(name for some in filter(None, pieces) for name in some.names))
+        place = {name: code for code, name in enumerate(names)}
+        pieces = [
+            some and np.array([*map(place.get, some.names), -1], np.int32)[some.codes]
+            for some in pieces
+        ]
+        return Labels(_joined(pieces, sizes, np.int32(-1)), names)
+    if isinstance(like, Whole):
+        return Whole(_joined([some and some.values for some in pieces], sizes, np.nan), like.dtype)
+    return _joined(pieces, sizes, np.nan)
 
-    ``spread`` is ``map``, on threads.
-    """
-    stacked = pa.concat_tables(tables, promote_options="default")
-    names = stacked.column_names
-    if tables[0].column_names[-1] == "status":
-        names.append(names.pop(names.index("status")))
-    order = from_numpy(np.argsort(np.concatenate(ranks), kind="stable"))
-    columns = list(spread(lambda name: stacked.column(name).combine_chunks().take(order), names))
-    return pa.Table.from_arrays(columns, schema=pa.schema(map(stacked.schema.field, names)))
+
+def _joined(arrays: Sequence[Any], sizes: Sequence[int], null: Any) -> NDArray[Any]:
+    flat = [
+        np.full(size, null) if array is None else array.ravel()
+        for array, size in zip(arrays, sizes, strict=True)
+    ]
+    return np.concatenate(flat, out=new_array(sum(sizes), np.result_type(*flat)))
+
+
+def taken(column: Column, rows: NDArray[Any]) -> Column:
+    """Some rows of a flattened column."""
+    if isinstance(column, Labels | Whole):
+        return type(column)(taken(column[0], rows), column[1])  # type: ignore[arg-type]
+    if isinstance(column, pa.Array):
+        return column.take(from_numpy(rows))
+    return column.take(rows, out=new_array(len(rows), column.dtype), mode="clip")
 
 
 def output_field(field: pa.Field) -> pa.Field:

@@ -45,8 +45,12 @@ def t_quantile(level: float, df: Floats) -> Floats:
     if len(df) < 8:
         return -special.stdtrit(df, (1 - level) / 2)
     whole = np.fmax(df, 0).astype(np.int64)
-    distinct = np.unique(whole)
-    return -special.stdtrit(distinct, (1 - level) / 2)[np.searchsorted(distinct, whole)]
+    if whole.max() > 8 * len(whole):
+        distinct, places = np.unique(whole, return_inverse=True)
+    else:
+        present = np.bincount(whole) > 0
+        distinct, places = np.flatnonzero(present), (present.cumsum() - 1)[whole]
+    return -special.stdtrit(distinct, (1 - level) / 2)[places]
 
 
 def chi_square_tail(statistic: Floats, df: Floats | float) -> Floats:

@@ -14,7 +14,7 @@ from fastols.formula.terms import EACH_PREDICTOR
 from fastols.inference.status import TOO_FEW_ROWS, all_baseless, find_status
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
 from fastols.kernels.solver import EXPLAINED, RANK, RESIDUAL, Solution, solve
-from fastols.kernels.state import NOBS, State
+from fastols.kernels.state import NOBS, Allocator, State
 from fastols.kernels.threads import over_ranges
 from fastols.kernels.triangles import DOUBLE_NOISE, SINGLE_NOISE
 
@@ -33,10 +33,11 @@ def solve_columns(
     threads: int,
     detailed: bool = False,
     redundant: Flags | None = None,
+    allocate: Allocator = np.empty,
 ) -> Solution:
     """Regress the last of some columns of each state on the others. See the kernels' ``solve``."""
-    solution, chosen = Solution.empty(state.size, len(columns) - 1, detailed), np.array(columns)
-    shared = noise.strides[0] == 0
+    solution = Solution.empty(state.size, len(columns) - 1, detailed, allocate)
+    chosen, shared = np.array(columns), noise.strides[0] == 0
 
     def solve_some(some: slice) -> None:
         own = np.array(noise[:1] if shared else noise[some], order="C")
@@ -75,6 +76,10 @@ def column_noise(model: Model, n_models: int) -> Floats:
     return noise
 
 
+def _unnumbered() -> Ints:
+    return np.empty(0, np.int64)
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """Many models of one formula. Every array has a first axis for them."""
@@ -86,10 +91,8 @@ class Fitted:
     solution: Solution  # NaN throughout for a model with no estimates.
     status: Indices
     threads: int
-    group: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # Its key's position.
-    lane: Ints = field(
-        default_factory=lambda: np.empty(0, np.int64)
-    )  # Which of the group's models.
+    group: Ints = field(default_factory=_unnumbered)  # Its key's position.
+    lane: Ints = field(default_factory=_unnumbered)  # Which of the group's models.
     learnt: Mapping[Node, Floats] = field(default_factory=dict)
     sandwich: Sandwich | None = None
 
@@ -102,11 +105,20 @@ class Fitted:
         threads: int,
         noise: Floats | None = None,
         known: Solution | None = None,
+        allocate: Allocator = np.empty,
     ) -> "Fitted":
         selected = noise is not None
         noise = column_noise(model, state.size) if noise is None else noise
-        solution = known or solve_columns(state, model.positions, noise, threads)
-        status = find_status(model, state, solution, noise, selected, min_obs)
+        solution = known or solve_columns(state, model.positions, noise, threads, allocate=allocate)
+        status = np.empty(state.size, np.int32)
+
+        def judge(some: slice) -> None:
+            own = state.take(some), solution.take(some), noise[some]
+            status[some] = find_status(model, *own, selected, min_obs)
+
+        over_ranges(
+            judge, state.size, 6 + 5 * len(model.coefficients) * len(model.factors), threads
+        )
         fitted = cls(model, state, noise, selected, solution, status, threads)
         fitted.blank_failures()
         return fitted
@@ -119,9 +131,10 @@ class Fitted:
     def numbered(self, n_groups: int) -> "Fitted":
         """Note which group each model is of, given that each has as many."""
         lanes = self.size // max(n_groups, 1)
-        group, lane = np.arange(n_groups).repeat(lanes), np.zeros((n_groups, lanes), np.int64)
-        lane[:, 1:] = np.arange(1, lanes)
-        return replace(self, group=group, lane=lane.ravel())
+        if lanes == 1:
+            return replace(self, group=np.arange(n_groups), lane=np.zeros(n_groups, np.int64))
+        group, lane = np.divmod(np.arange(self.size), max(lanes, 1))
+        return replace(self, group=group, lane=lane)
 
     def take(self, models: Ints) -> "Fitted":
         return replace(
@@ -153,15 +166,15 @@ class Fitted:
     def has_estimates(self) -> Flags:
         return self.status > TOO_FEW_ROWS
 
-    @property
+    @cached_property
     def nobs(self) -> Floats:
-        return self.state.counts[:, NOBS]
+        return self.state.counts[:, NOBS].copy()
 
-    @property
+    @cached_property
     def rank(self) -> Floats:
-        return self.solution.summary[:, RANK]
+        return self.solution.summary[:, RANK].copy()
 
-    @property
+    @cached_property
     def df_resid(self) -> Floats:
         return self.nobs - self.rank
 

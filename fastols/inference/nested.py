@@ -51,17 +51,28 @@ def nested_tests(models: Sequence[Fitted], threads: int) -> list[dict[str, Float
     """Test each model against the one before, as R's ``anova(m1, m2, …)`` does."""
     spans, size = _Spans(models), models[0].size
     variances = [fitted.sigma**2 for fitted in models]
-    residual_dfs = [fitted.df_resid for fitted in models]
+    untested = dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))
 
-    def test(k: int) -> dict[str, Floats]:
-        nested = np.where(spans.holds(k, k - 1) | spans.holds(k - 1, k), np.zeros(size), np.nan)
+    # Where no columns are dependent, the largest model is the one that lists the most.
+    by_size = sorted(range(len(models)), key=lambda k: -len(models[k].model.positions))
+
+    def denominator(k: int, nested: Flags | np.bool_) -> tuple[Floats, Floats]:
+        """The variance and df of the largest model that holds both of a test's."""
         variance, df_resid = np.full(size, np.nan), np.full(size, np.inf)
-        for outer in range(len(models)) if (nested == 0).any() else ():
+        for outer in range(len(models)) if len(spans.dependent) else by_size:
             if not np.any(larger := spans.holds(outer, k) & spans.holds(outer, k - 1)):
                 continue
-            larger = larger & (residual_dfs[outer] < df_resid)
+            larger = larger & (models[outer].df_resid < df_resid)
             np.copyto(variance, variances[outer], where=larger)
-            np.copyto(df_resid, residual_dfs[outer], where=larger)
+            np.copyto(df_resid, models[outer].df_resid, where=larger)
+            if not len(spans.dependent) and not (nested & np.isinf(df_resid)).any():
+                break
+        return variance, df_resid
+
+    def test(k: int) -> dict[str, Floats]:
+        if not np.any(holds := spans.holds(k, k - 1) | spans.holds(k - 1, k)):
+            return untested
+        nested, (variance, df_resid) = np.where(holds, 0.0, np.nan), denominator(k, holds)
         df = models[k].rank - models[k - 1].rank + nested
         squares = _gain(models[k - 1], models[k]) + nested
         squares = np.where(df == 0, 0.0, np.sign(df) * np.maximum(np.sign(df) * squares, 0.0))
@@ -69,7 +80,6 @@ def nested_tests(models: Sequence[Fitted], threads: int) -> list[dict[str, Float
         p = f_tail(f, np.abs(df), df_resid + nested, models[k].threads)
         return {"df": df, "sum_sq": squares, "f_value": f, "p_value": p}
 
-    untested = dict.fromkeys(("df", "sum_sq", "f_value", "p_value"), np.full(size, np.nan))
     return [untested, *ordered_map(test, range(1, len(models)), threads)]
 
 

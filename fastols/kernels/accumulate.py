@@ -177,16 +177,22 @@ def reduce_short_runs(
     out = view_state(room, splat(0.0))
     for k in range(len(stage)):
         staged.addresses[0, k] = address_of(stage[k])
-    for first in range(0, len(runs), LANES):
-        for variant in range(slots.shape[1]):
+    for variant in range(slots.shape[1]):
+        first = 0
+        while first < len(runs):
             start = stop = target = splat(0.0)
-            for lane in range(LANES):  # The last run fills any spare lanes.
-                run, own = runs[min(first + lane, len(runs) - 1)], lane_numbers() == lane
-                start, stop = where(own, starts[run], start), where(own, starts[run + 1], stop)
-                target = where(own, slots[run, variant], target)
+            lane = 0
+            while lane < LANES and first < len(runs):
+                run, first = runs[first], first + 1
+                if slots[run, variant] >= 0:
+                    own, lane = lane_numbers() >= lane, lane + 1  # The last fills any spare lanes.
+                    start, stop = where(own, starts[run], start), where(own, starts[run + 1], stop)
+                    target = where(own, slots[run, variant], target)
+            if lane == 0:
+                break
             count, size = stop - start, n_vectors(stop - start)
             for k in range(len(stage)):
-                interleave(rows.addresses[variant, k], start, size, starts[-1], stage[k])
+                interleave(rows.addresses[variant, k], start, 1, count, stage[k])
             _load_centred(staged, 0, 0, count, False, tile, out)
             if factored:
                 fill_zeros(out.triangle)

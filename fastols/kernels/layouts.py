@@ -8,7 +8,7 @@ a number or an array of them, or else a vector or an array of them.
 
 import math
 from collections.abc import Callable
-from itertools import accumulate
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,13 @@ from fastols.kernels.vectors import (
     splat,
     store,
     total,
-    transpose,
+    transposed,
     where,
 )
 
-WIDEST_ACROSS = 127  # Eight triangles of more columns would not stay in the cache.
+WIDEST_ACROSS = 200  # Eight triangles of more columns would not stay in the cache.
+_AHEAD = 512  # Doubles: where the batches to come are likely to be.
+Shape = tuple[int, ...]
 Count = Any  # Of rows: an integer along one model, a vector across eight.
 
 
@@ -102,9 +104,14 @@ def fill_zeros(array: Vectors) -> None:
 
 @routine
 def copy_array(into: Vectors, other: Vectors) -> None:
-    for k in range(0, _n_doubles(other), LANES):
-        inside = first_lanes(_n_doubles(other) - k)
-        store(address_of(into), k, inside, load(address_of(other), k, inside))
+    _copy_doubles(address_of(into), address_of(other), _n_doubles(other))
+
+
+@routine
+def _copy_doubles(target: int, source: int, count: int) -> None:
+    for k in range(0, count, LANES):
+        inside = first_lanes(count - k)
+        store(target, k, inside, load(source, k, inside))
 
 
 @routine
@@ -133,16 +140,20 @@ def fetch(address: int, index: Vector) -> Vector:
     return by_layout(index, pick(found, 0), found)
 
 
-def new_room(across: bool, *shapes: tuple[int, ...]) -> list[Floats]:
-    """Scratch arrays for one model or for eight, each followed by room to transpose a last block."""
-    lanes = LANES if across else 1
-    sizes = (LANES * (math.prod(shape) * lanes // LANES + LANES) for shape in shapes)
-    offsets = list(accumulate(sizes, initial=0))
-    room = aligned(offsets[-1])
-    return [
-        np.ndarray((*shape[:-1], shape[-1] * lanes), np.float64, room, 8 * offset)
-        for shape, offset in zip(shapes, offsets, strict=False)
-    ]
+def new_room(across: bool, *shapes: Shape) -> list[Floats]:
+    """Scratch arrays for one model or for eight, each followed by room for a last block of eight."""
+    size, places = _plan_room(LANES if across else 1, shapes)
+    room = aligned(size)
+    return [np.ndarray(shape, np.float64, room, offset) for shape, offset in places]
+
+
+@lru_cache(maxsize=64)
+def _plan_room(lanes: int, shapes: tuple[Shape, ...]) -> tuple[int, list[tuple[Shape, int]]]:
+    size, places = 0, []
+    for shape in shapes:
+        places.append(((*shape[:-1], shape[-1] * lanes), 8 * size))
+        size += LANES * (math.prod(shape) * lanes // LANES + LANES)
+    return size, places
 
 
 def in_both_layouts(function: Callable[..., None]) -> Callable[..., None]:
@@ -161,39 +172,46 @@ def in_both_layouts(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @routine
-def _ahead(size: int) -> int:
-    """How many doubles on the batch after next is likely to begin."""
-    return 2 * LANES * max(size, 16)
+def interleave(address: int, starts: Vector, stride: int, sizes: Vector, out: Vectors) -> None:
+    """Give each model its own number of doubles, from its start × stride on. Zeros follow them."""
+    for k in range(0, int(largest(splat(sizes))), LANES):
 
+        def own(lane: int, k: int) -> Vector:
+            at = _index(starts, lane) * stride + k
+            prefetch(address, at + _AHEAD)
+            return load(address, at, first_lanes(_index(sizes, lane) - k))
 
-@routine
-def interleave(address: int, starts: Vector, size: int, end: int, out: Vectors) -> None:
-    """Give each model the ``size`` doubles from its start on, reading none from ``end`` on."""
-    for k in range(0, size, LANES):
-        for lane in range(n_models(starts)):
-            at = _index(starts, lane) + k
-            prefetch(address, at + _ahead(size))
-            values = load(address, at, first_lanes(end - at))
-            store(address_of(out), k * n_models(starts) + lane * LANES, first_lanes(LANES), values)
-        if n_models(starts) > 1:
-            transpose(address_of(out), k * LANES)
+        block = transposed(
+            (own(0, k), own(1, k), own(2, k), own(3, k), own(4, k), own(5, k), own(6, k), own(7, k))
+        )
+        for lane in range(LANES):
+            store(address_of(out), (k + lane) * LANES, first_lanes(LANES), block[lane])
 
 
 @routine
 def gather(array: Floats, items: Vector, own: Vectors) -> None:
     """Copy each model's item of an array into scratch space."""
-    interleave(address_of(array), items * own.size, own.size, array.size, own)
+    if n_models(own) == 1:
+        _copy_doubles(address_of(own), address_of(array[_index(items, 0)]), own.size)
+    else:
+        interleave(address_of(array), items, own.size, own.size, own)
 
 
 @routine
 def scatter(own: Vectors, array: Floats, items: Vector) -> None:
-    """The reverse of ``gather``, skipping an item of -1. The scratch space is used up."""
+    """The reverse of ``gather``."""
+    if n_models(own) == 1:
+        _copy_doubles(address_of(array[_index(items, 0)]), address_of(own), own.size)
+        return
     for k in range(0, own.size, LANES):
-        if n_models(own) > 1:
-            transpose(address_of(own), k * LANES)
-        for lane in range(n_models(own)):
-            at = _index(items, lane) * own.size + k
-            if at >= 0:
-                prefetch(address_of(array), at + _ahead(own.size))
-                values = load(address_of(own), k * n_models(own) + lane * LANES, first_lanes(LANES))
-                store(address_of(array), at, first_lanes(own.size - k), values)
+
+        def at(i: int) -> Vector:
+            return load(address_of(own), i * LANES, first_lanes(LANES))
+
+        block = transposed(
+            (at(k), at(k + 1), at(k + 2), at(k + 3), at(k + 4), at(k + 5), at(k + 6), at(k + 7))
+        )
+        for lane in range(LANES):
+            place = _index(items, lane) * own.size + k
+            prefetch(address_of(array), place + _AHEAD)
+            store(address_of(array), place, first_lanes(own.size - k), block[lane])

@@ -1,4 +1,4 @@
-"""Kernels that only move values: widening, reordering, and sorting rows into groups."""
+"""Kernels that only move values: widening and reordering."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastols.kernels.compiler import Floats, Indices, Ints, kernel, routine
+from fastols.kernels.vectors import prefetch
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)  # What ``widen`` can read.
+
+_CACHED_ROWS = 2**19
 
 # The positions, in words, of fields in Arrow's stable C structures ArrowSchema and ArrowArray.
 _FORMAT, _SCHEMA_CHILDREN = 0, 5
@@ -24,7 +27,7 @@ def _reader(number: Any) -> Any:
     return intrinsic(lambda context, address, index: (number(types.int64, types.int64), generate))
 
 
-_float64, _float32, _int64, _int32, _byte = map(
+float64_at, float32_at, int64_at, int32_at, byte_at = map(
     _reader, (types.float64, types.float32, types.int64, types.int32, types.uint8)
 )
 
@@ -32,10 +35,10 @@ _float64, _float32, _int64, _int32, _byte = map(
 @routine
 def _read(address: int, kind: int, row: int) -> float:
     if kind == FLOAT64:
-        return _float64(address, row)
+        return float64_at(address, row)
     if kind == FLOAT32:
-        return np.float64(_float32(address, row))
-    return np.float64(_int64(address, row) if kind == INT64 else _int32(address, row))
+        return np.float64(float32_at(address, row))
+    return np.float64(int64_at(address, row) if kind == INT64 else int32_at(address, row))
 
 
 @kernel
@@ -45,7 +48,7 @@ def widen(address: int, kind: int, validity: int, offset: int, out: Floats) -> N
         out[i] = _read(address, kind, offset + i)
     if validity:
         for byte in range(offset // 8, (offset + len(out) + 7) // 8):
-            bits = _byte(validity, byte)
+            bits = byte_at(validity, byte)
             if bits != 255:
                 for i in range(max(0, byte * 8 - offset), min(len(out), byte * 8 + 8 - offset)):
                     out[i] = out[i] if bits >> ((offset + i) & 7) & 1 else np.nan
@@ -55,35 +58,33 @@ def widen(address: int, kind: int, validity: int, offset: int, out: Floats) -> N
 def find_doubles(schema: int, array: int, out: Ints) -> None:
     """Read the addresses of a batch's plain float64 columns from Arrow's C structures."""
     for j in range(len(out)):
-        field = _int64(_int64(schema, _SCHEMA_CHILDREN), j)
-        column = _int64(_int64(array, _CHILDREN), j)
-        if _byte(_int64(field, _FORMAT), 0) == _FLOAT64_FORMAT:
-            buffers = _int64(column, _BUFFERS)
-            if _int64(column, _NULL_COUNT) == 0 or _int64(buffers, 0) == 0:
-                out[j] = _int64(buffers, 1) + 8 * _int64(column, _OFFSET)
+        field = int64_at(int64_at(schema, _SCHEMA_CHILDREN), j)
+        column = int64_at(int64_at(array, _CHILDREN), j)
+        if byte_at(int64_at(field, _FORMAT), 0) == _FLOAT64_FORMAT:
+            buffers = int64_at(column, _BUFFERS)
+            if int64_at(column, _NULL_COUNT) == 0 or int64_at(buffers, 0) == 0:
+                out[j] = int64_at(buffers, 1) + 8 * int64_at(column, _OFFSET)
 
 
 @kernel
-def permute(address: int, order: Indices, out: Floats) -> None:
-    """Set ``out[i]`` to the double at ``order[i]``."""
-    touched = 0.0  # Reading in order first brings the column into the cache at full speed.
-    for i in range(0, len(order), 8):
-        touched += _float64(address, i)
-    if len(out):
+def widen_rows(
+    address: int, kind: int, validity: int, offset: int, length: int, rows: Indices, out: Floats
+) -> None:
+    """``widen`` some rows, in any order, of a column of that ``length``."""
+    width = 8 if kind in (FLOAT64, INT64) else 4
+    first, cached = address + offset * width, length <= min(4 * len(rows), _CACHED_ROWS)
+    if cached:  # Reading in order first brings the column into the cache at full speed.
+        touched = 0
+        for at in range(0, length * width, 64):
+            touched += byte_at(first, at)
         out[0] = touched
-    for i in range(len(order)):
-        out[i] = _float64(address, order[i])
-
-
-@kernel
-def sort_by_code(codes: Indices, ends: Ints, order: Indices) -> None:
-    """A stable counting sort. ``ends`` comes in as zeros, and leaves as where each code ends."""
-    for code in codes:
-        ends[np.uint32(code)] += 1
-    position = 0
-    for code in range(len(ends)):
-        position, ends[code] = position + ends[code], position
-    for row in range(len(codes)):
-        code = np.uint32(codes[row])
-        order[np.uint64(ends[code])] = row
-        ends[code] += 1
+        for i in range(len(rows)):
+            out[i] = _read(first, kind, rows[i])
+    else:
+        for i in range(len(rows)):
+            prefetch(first + rows[min(i + 64, len(rows) - 1)] * width, 0)
+            out[i] = _read(first, kind, rows[i])
+    for i in range(len(rows) if validity else 0):
+        row = offset + rows[i]
+        if not byte_at(validity, row >> 3) >> (row & 7) & 1:
+            out[i] = np.nan

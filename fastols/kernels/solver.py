@@ -25,10 +25,12 @@ from fastols.kernels.state import (
     OFFSET,
     SHIFT,
     WEIGHT,
+    Allocator,
     State,
     gather_state,
     view_state,
 )
+from fastols.kernels.threads import EVERYTHING
 from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rounding_noise
 from fastols.kernels.vectors import (
     LANES,
@@ -70,12 +72,14 @@ class Solution(NamedTuple):
     inverse: Floats
 
     @classmethod
-    def empty(cls, models: int, p: int, detailed: bool) -> "Solution":
+    def empty(
+        cls, models: int, p: int, detailed: bool, allocate: Allocator = np.empty
+    ) -> "Solution":
         d = p if detailed else 0
-        return cls(*[np.empty((models, *shape)) for shape in ((p,), (p,), (5,), (d,), (d, d))])
+        return cls(*[allocate((models, *shape)) for shape in ((p,), (p,), (5,), (d,), (d, d))])
 
     def take(self, models: slice | Ints) -> "Solution":
-        return Solution(*[array[models] for array in self])
+        return self if models is EVERYTHING else Solution(*[array[models] for array in self])
 
 
 class _Scratch(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
 from fastols.kernels.layouts import copy_array, fill_zeros, gather, new_room, scatter
+from fastols.kernels.threads import EVERYTHING
 from fastols.kernels.triangles import rotate_in
 from fastols.kernels.vectors import (
     LANES,
@@ -74,7 +75,7 @@ class State(NamedTuple):
         return State(*[np.zeros((1, *array.shape[1:])) for array in self])
 
     def take(self, models: Any) -> "State":
-        return State(*[array[models] for array in self])
+        return self if models is EVERYTHING else State(*[array[models] for array in self])
 
     def put(self, models: Any, other: "State") -> None:
         for array, values in zip(self, other, strict=True):
@@ -212,7 +213,7 @@ def merge_states(
 ) -> None:
     """Merge each of ``other`` into its target, skipping those that are outside ``into``."""
     for b in range(len(targets)):
-        a, soon = targets[b], targets[min(b + 2, len(targets) - 1)]
+        a, soon = targets[b], targets[min(b + 4, len(targets) - 1)]
         if 0 <= soon < len(started):  # Targets may be anywhere in memory.
             _fetch_item(into.counts, soon)
             _fetch_item(into.moments, soon)

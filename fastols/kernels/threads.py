@@ -6,6 +6,7 @@ order: the answer is the same to the bit however many threads there are.
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,7 @@ import numpy as np
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+EVERYTHING = slice(0, sys.maxsize)
 _WORTH_THREADS, _LONGEST_PIECE = 4e5, 4e6  # Nanoseconds.
 
 # Starting threads takes as long as fitting thousands of models. A forked child has none of them.
@@ -66,7 +68,7 @@ def over_ranges(work: Callable[[slice], object], count: int, cost: float, thread
     """Run ``work`` on slices of ``count`` items, each of which takes about ``cost`` nanoseconds."""
     total = count * cost
     if total < _WORTH_THREADS:
-        work(slice(0, count))
+        work(EVERYTHING)
         return
     n_pieces = max(2 * math.ceil(math.log2(total / _WORTH_THREADS) + 0.01), total // _LONGEST_PIECE)
     step = math.ceil(count / n_pieces)

@@ -391,20 +391,17 @@ def address_of(context: Any, array: Any) -> Any:
 
 
 @intrinsic
-def transpose(context: Any, address: Any, index: Any) -> Any:
-    """Transpose the eight vectors that start at the double ``index`` of an address."""
+def transposed(context: Any, vectors: Any) -> Any:
+    """Eight vectors, taken as the rows of a matrix, as its columns."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = _pointer(builder, *values)
-        pointers = [builder.gep(first, [_INT(k)]) for k in range(LANES)]
-        rows = [builder.load(pointer, align=8) for pointer in pointers]
+        rows = cgutils.unpack_tuple(builder, values[0])
         for step in (1, 2, 4):
             for k in (k for k in range(LANES) if not k & step):
                 rows[k], rows[k + step] = _exchange(builder, rows[k], rows[k + step], step)
-        for row, pointer in zip(rows, pointers, strict=True):
-            builder.store(row, pointer, align=8)
+        return context.make_tuple(builder, vectors, rows)
 
-    return types.void(types.int64, types.int64), generate
+    return vectors(vectors), generate
 
 
 @intrinsic

@@ -97,7 +97,7 @@ def sweep(
             while anywhere(row > start):
                 _add_single(singles, row - 1.0, row > start, scratch, factored)
                 row -= where(row > start, 1.0, 0.0)
-            copy(state_of(suffixes, steps - 1 - step), running)  # Scattering one spoils the next.
+            copy(state_of(suffixes, step), running)
         clear(running)
         row = pivot
         for step in range(steps):
@@ -105,9 +105,9 @@ def sweep(
             while anywhere(row < stop):
                 _add_single(singles, row, row < stop, scratch, factored)
                 row += where(row < stop, 1.0, 0.0)
-            window = state_of(suffixes, steps - 1 - step)
+            window = state_of(suffixes, step)
             merge(window, running, scratch.gap, factored)
-            scatter_state(window, out, where(first + step <= last, first + step, -1.0))
+            scatter_state(window, out, minimum(first + step, last))
 
 
 @routine

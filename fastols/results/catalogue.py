@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.engine.evaluation import as_type
-from fastols.engine.groups import Keys
+from fastols.engine.groups import Keys, stable_order
 from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
 from fastols.errors import DataError, FitWarning, shorten, suggest
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node
 from fastols.frames.arrays import canonical, flags_of, from_numpy, plain_type
-from fastols.frames.results import Column, Labels, assemble, interleave, restore_keys, to_arrow
+from fastols.frames.results import Column, Labels, assemble, restore_keys, stacked, taken, to_arrow
 from fastols.frames.scans import Source, Wanted
 from fastols.inference.fitted import Fitted
 from fastols.inference.status import OK, STATUSES
@@ -110,38 +110,40 @@ class Catalogue:
         """A table of all the models, sorted by their keys."""
         with np.errstate(all="ignore"):
             entries = list(map(entries_of, self.parts))
-        names = [name for some in entries for name in some.columns]
-        tables, groups = zip(
-            *(self._part_table(*pair, names) for pair in zip(self.parts, entries, strict=True)),
-            strict=True,
-        )
-        if len(tables) == 1:
-            return tables[0]
-        return interleave(tables, groups, partial(ordered_map, threads=self.call.threads))
+        reserved = {name for some in entries for name in some.columns}
+        pairs = list(zip(self.parts, entries, strict=True))
+        by_part = [self._labelled(part, some, reserved) for part, some in pairs]
+        groups = [_repeated(part.group, some.each) for part, some in pairs]
+        if len(pairs) == 1 and entries[0].present is None:
+            return assemble(self._keys_of(groups[0]), by_part[0])
+        sizes, every_group = list(map(len, groups)), np.concatenate(groups)
+        rows = _table_order(every_group, entries, sizes)
 
-    def _part_table(
-        self, part: Fitted, entries: Entries, reserved: Sequence[str]
-    ) -> tuple[pa.Table, Ints]:
-        def repeated(by_model: np.ndarray) -> np.ndarray:
-            return by_model if entries.each == 1 else by_model.repeat(entries.each)
+        def column(name: str) -> Column:
+            return taken(stacked([columns.get(name) for columns in by_part], sizes), rows)
 
+        names = list(dict.fromkeys(name for columns in by_part for name in columns))
+        if list(by_part[0])[-1] == "status":
+            names.append(names.pop(names.index("status")))
+        columns = ordered_map(column, names, self.call.threads if len(rows) > 2**16 else 1)
+        return assemble(self._keys_of(every_group[rows]), dict(zip(names, columns, strict=True)))
+
+    def _labelled(self, part: Fitted, entries: Entries, reserved: set[str]) -> dict[str, Column]:
         columns: dict[str, Column] = {}
         for name, label in self.labels(part).items():
-            while name in entries.columns:
+            while name in reserved:
                 name += "_"
-            columns[name] = (
-                Labels(repeated(label.codes), label.names)
-                if isinstance(label, Labels)
-                else repeated(label)
-            )
-        groups = repeated(part.group)
-        rows = from_numpy(groups) if self.call.by else None
-        keys = [(field, array.take(rows)) for field, array in self.key_columns]
-        table = assemble(keys, {**columns, **entries.columns}, reserved)
-        if entries.present is None:
-            return table, groups
-        present = entries.present.ravel()
-        return table.filter(from_numpy(present)), groups[present]
+            if isinstance(label, Labels):
+                columns[name] = Labels(_repeated(label.codes, entries.each), label.names)
+            else:
+                columns[name] = _repeated(label, entries.each)
+        return {**columns, **entries.columns}
+
+    def _keys_of(self, groups: Ints) -> list[tuple[pa.Field, pa.Array]]:
+        """The key columns for some groups, which are in order."""
+        if not self.call.by or (len(groups) == self.keys.size and np.diff(groups).all()):
+            return self.key_columns
+        return [(field, array.take(from_numpy(groups))) for field, array in self.key_columns]
 
     def narrow(self, conditions: Mapping[str, Any]) -> "Catalogue":
         """The models whose keys or status are among the given values."""
@@ -213,6 +215,22 @@ class Catalogue:
                     f"The type of the column {shorten(field.name)} has changed since the fit. Fit again."
                 )
         return reading
+
+
+def _repeated(by_model: np.ndarray, each: int) -> np.ndarray:
+    return by_model if each == 1 else by_model.repeat(each)
+
+
+def _table_order(groups: Ints, entries: Sequence[Entries], sizes: Sequence[int]) -> Ints:
+    """The formulas' stacked rows that are present, by group."""
+    rows = stable_order(groups)
+    if all(some.present is None for some in entries):
+        return rows
+    flags = (
+        np.ones(size, np.bool_) if some.present is None else some.present.ravel()
+        for some, size in zip(entries, sizes, strict=True)
+    )
+    return rows[np.concatenate(list(flags))[rows]]
 
 
 def listed(values: Any) -> list[Any]:

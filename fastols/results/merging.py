@@ -14,7 +14,7 @@ from fastols.engine.levels import in_order, with_baseline
 from fastols.engine.loading import Loader
 from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import Reduced, merge_reduced
+from fastols.engine.totals import Reduced, merge_reduced
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Design, Levels, Model, build_models
 from fastols.formula.expressions import Kind

@@ -13,7 +13,7 @@ from fastols.engine.reading import Reading
 from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError
 from fastols.formula.names import Names
-from fastols.frames.arrays import contiguous, from_numpy, new_doubles
+from fastols.frames.arrays import contiguous, from_numpy, new_array
 from fastols.frames.results import Column, Table, assemble, export, output_field, restore
 from fastols.inference.fitted import Fitted
 from fastols.kernels.compiler import Floats, Ints
@@ -91,14 +91,14 @@ def empty_block(reading: Reading) -> Block:
 def in_table_order(pieces: Sequence[tuple[Block, Mapping[str, Any]]]) -> dict[str, Any]:
     """Put values of the blocks of one table in their rows. Rows with none get NaN."""
     (block, values), *_ = pieces
-    positions = [block.positions() for block, _ in pieces]
+    positions = [block.positions for block, _ in pieces]
     if positions[0] is None:
         return dict(values)
     if block.rows is None:  # Every row has a place, and gathering is quicker than scattering.
         places = np.empty(block.size, np.int32)
         places[positions[0]] = np.arange(block.size, dtype=np.int32)
         return {name: permuted(array, places) for name, array in values.items()}
-    placed = {name: new_doubles(block.table.num_rows) for name in values}
+    placed = {name: new_array(block.table.num_rows) for name in values}
     for array in placed.values() if block.size < block.table.num_rows else ():
         array.fill(np.nan)
     for (_, values), rows in zip(pieces, positions, strict=True):

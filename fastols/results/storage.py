@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastols.engine.groups import Keys, group_rows
+from fastols.engine.groups import Keys, group_rows, number_keys
 from fastols.engine.loading import Loader
 from fastols.errors import DataError
 from fastols.formula.design import Model, build_models, find_factors
@@ -248,10 +248,8 @@ def _restore_keys(
         for k, name in enumerate(call.by)
     ]
     runs = group_rows(columns, table.num_rows)
-    order = runs.keys.sort_order(list(map(categories.get, call.by)))
-    if order is None:
-        return runs.keys, runs.of_rows()
-    return runs.keys.take(order), np.argsort(order)[runs.of_rows()]
+    keys, (places,) = number_keys([runs.keys], list(map(categories.get, call.by)))
+    return keys, places[runs.of_rows()]
 
 
 def _restore_models(call: Call, stored: Mapping[str, Any]) -> dict[str, Model]:

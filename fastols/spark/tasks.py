@@ -15,7 +15,8 @@ from fastols.engine.levels import Usable, distinct_values
 from fastols.engine.loading import Loader
 from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import Plan, Reduced, merge_reduced, merge_stream, reduce_rows
+from fastols.engine.reduce import Plan, reduce_rows
+from fastols.engine.totals import Reduced, merge_reduced, merge_stream
 from fastols.fit import Fit, Names
 from fastols.formula.design import Model
 from fastols.formula.expressions import kind_of
