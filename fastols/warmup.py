@@ -15,7 +15,7 @@ from fastols.windows import rolling
 
 def warm_up() -> Path:
     """Returns the folder that holds the compiled kernels."""
-    size = 2**15  # Enough that keys are hashed by a kernel.
+    size = 480
     x, z, y = np.random.default_rng(0).normal(size=(3, size))
     t = np.arange(size)
     data = {"y": y, "x": x, "z": z, "near_x": x + 1e-6 * z, "t": t, "g": t % 16 << 32}

@@ -73,7 +73,7 @@ def set_aside(reading: Reading, keys: Keys, plan: Plan, state: State, chosen: Fl
         few, names = replace(block, rows=rows), block.table.column_names
         return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
 
-    tables = reading.map("Finding rows", work, block_size(reading, plan.design, index.cost))
+    tables = reading.map("Finding rows", work, block_size(reading, plan.design))
     return reading.of_table(pa.concat_tables(tables))
 
 
@@ -165,9 +165,5 @@ class _Revisit:
             return slots[slots >= 0], work(rows, block.runs.starts, slots)
 
         return self.reading.map(
-            title,
-            on_block,
-            block_size(self.reading, design, self.index.cost),
-            self.jobs,
-            rows_worth_a_state(design),
+            title, on_block, block_size(self.reading, design), self.jobs, rows_worth_a_state(design)
         )

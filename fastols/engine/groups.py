@@ -11,22 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fastols.engine.buffers import address_of
+from fastols.engine.numbering import Numbering
 from fastols.errors import DataError
-from fastols.frames.arrays import (
-    buffer_of,
-    canonical,
-    flags_of,
-    from_numpy,
-    integers_of,
-    new_array,
-    positions_in,
-)
+from fastols.frames.arrays import buffer_of, canonical, flags_of, from_numpy, integers_of, new_array
 from fastols.kernels.compiler import Flags, Indices, Ints
-from fastols.kernels.keys import BATCH, Values, number_values, sort_by_code
+from fastols.kernels.keys import sort_by_code
 
 _FEW_KEYS = 2**14
-_OFFSET_BYTES = {pa.string(): 4, pa.large_string(): 8}
 _PROBE = 256  # Rows looked at to see whether equal keys come together.
 
 
@@ -193,28 +184,8 @@ def _codes(column: pa.Array) -> tuple[Indices, int]:
             wide = words if words.itemsize > 2 else words.astype(np.int32)
             codes = np.subtract(wide, low, out=new_array(len(words), np.int32), casting="unsafe")
             return codes, int(high) - int(low) + 1
-    if pa.types.is_dictionary(column.type):
-        column = column.indices
-    if pa.types.is_null(column.type):
-        return np.zeros(len(column), np.int32), 1
-    if len(column) > _FEW_KEYS and not column.null_count:
-        if words is not None:
-            return _numbered(Values(address_of(words), 0, words.itemsize), len(column))
-        if width := _OFFSET_BYTES.get(column.type):
-            _, offsets, data = column.buffers()
-            values = Values(
-                data.address if data else 0, offsets.address + width * column.offset, width
-            )
-            return _numbered(values, len(column))
-    encoded = pc.dictionary_encode(column, null_encoding="encode")
-    return buffer_of(encoded.indices, np.int32).copy(), len(encoded.dictionary)
-
-
-def _numbered(values: Values, size: int) -> tuple[Indices, int]:
-    """Only as much of this room is touched as the distinct values need."""
-    codes, table = new_array(size, np.int32), new_array(2 << size.bit_length(), np.int64)
-    known, batch = new_array((size, 4), np.int64), np.empty((BATCH, 3), np.int64)
-    return codes, number_values(values, codes, table, known, batch)
+    numbering = Numbering(column.indices if pa.types.is_dictionary(column.type) else column)
+    return numbering.codes, numbering.size
 
 
 def _joint_codes(columns: Sequence[pa.Array]) -> tuple[Indices, int]:
@@ -229,55 +200,24 @@ class GroupIndex:
     """Finds keys among distinct known ones."""
 
     def __init__(self, keys: Keys) -> None:
-        self.size = keys.size
-        self.steps: list[tuple[_Distinct, NDArray[Any]]] = []
-        ranks = np.zeros(keys.size, np.int64)
-        for column in keys.columns if keys.size else []:
-            # Number the distinct keys of ever more columns, so that no code can overflow.
-            values = _Distinct(column)
-            pairs = _sorted_distinct(codes := ranks * values.size + values.find(column))
-            ranks = codes if len(pairs) == pairs[-1] + 1 else np.searchsorted(pairs, codes)
-            self.steps.append((values, pairs))
-        self.group_of_rank = np.full(keys.size + 1, -1)
-        self.group_of_rank[ranks] = np.arange(keys.size)
-
-    @property
-    def cost(self) -> int:
-        """The work in each search, whatever the number of keys sought."""
-        return sum(values.size for values, _ in self.steps if values.words is None)
+        self.size, self.columns = keys.size, list(map(Numbering, keys.columns))
+        # Number the distinct keys of ever more columns, so that no code can overflow.
+        self.pairs: list[Numbering] = []
+        codes = self.columns[0].codes if self.columns else np.zeros(keys.size, np.int32)
+        for column in self.columns[1:]:
+            self.pairs.append(Numbering(_paired(codes, column.codes)))
+            codes = self.pairs[-1].codes
+        self.group_of_code = np.full(keys.size + 1, -1)
+        self.group_of_code[codes] = np.arange(keys.size)
 
     def find(self, keys: Keys) -> Ints:
         """The position of each key, or -1."""
-        ranks = np.zeros(keys.size, np.int64)
-        for (values, pairs), column in zip(self.steps, keys.columns, strict=False):
-            found = values.find(column)
-            codes = np.where((ranks < 0) | (found < 0), -1, ranks * values.size + found)
-            ranks = codes if len(self.steps) == 1 else _search(pairs, codes)
-        return self.group_of_rank[ranks]
+        found = map(Numbering.find, self.columns, keys.columns)
+        codes = next(found, np.zeros(keys.size, np.int32))
+        for pairs, inner in zip(self.pairs, found, strict=True):
+            codes = pairs.find(_paired(codes, inner))
+        return self.group_of_code[codes]
 
 
-class _Distinct:
-    """The distinct values of a column: sorted integers where it has such, else for hashing."""
-
-    def __init__(self, column: pa.Array) -> None:
-        words = _words(column)
-        self.words = None if words is None else _sorted_distinct(words)
-        self.values = pc.unique(column) if self.words is None else self.words
-        self.size = len(self.values)
-
-    def find(self, column: pa.Array) -> Ints:
-        words = integers_of(column)
-        if self.words is None or words is None:
-            return positions_in(column, self.values)
-        found = _search(self.words, words)
-        return np.where(flags_of(column.is_valid()), found, -1) if column.null_count else found
-
-
-def _sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
-    ordered = np.sort(values)
-    return ordered[np.concatenate([[True], ordered[1:] != ordered[:-1]])]
-
-
-def _search(known: NDArray[Any], values: NDArray[Any]) -> Ints:
-    places = np.minimum(np.searchsorted(known, values), len(known) - 1)
-    return np.where(known[places] == values, places, -1)
+def _paired(outer: Indices, inner: Indices) -> pa.Array:
+    return from_numpy(np.column_stack([outer, inner]).view(np.int64).ravel())

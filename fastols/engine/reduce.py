@@ -66,14 +66,14 @@ def rows_worth_a_state(design: Design) -> int:
     return max(16, 2 * len(design.columns))
 
 
-def block_size(reading: Reading, design: Design, at_least: int = 0) -> int:
+def block_size(reading: Reading, design: Design) -> int:
     width = (
         len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, VARIANTS_A_JOB)
     )
-    n_rows = reading.scan.n_rows or 0
+    n_rows, at_least = reading.scan.n_rows or 0, 0
     if n_rows > _FEW_ROWS and _needs_no_copies(reading, design):
         # Larger blocks then cost no memory, and leave less to Python: about 6 ms of work each.
-        at_least = max(at_least, min(n_rows // 8, int(6e6 / (width / 3 + width**2 / 200))))
+        at_least = min(n_rows // 8, int(6e6 / (width / 3 + width**2 / 200)))
     return reading.block_size(width, at_least)
 
 

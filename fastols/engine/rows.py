@@ -121,8 +121,8 @@ class RowPass:
         elif (
             len(self.lanes) == 1 and len(self.names) <= 2
         ):  # Little is made, so read as the fit did.
-            return block_size(reading, self.loader.design, self.index.cost)
-        return reading.block_size(width, self.index.cost)
+            return block_size(reading, self.loader.design)
+        return reading.block_size(width)
 
     def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:
         """A view for each of a group's models in turn. ``found`` is each run's place in the index."""

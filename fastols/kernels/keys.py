@@ -10,7 +10,7 @@ from fastols.kernels.vectors import address_of, prefetch
 
 BATCH = 128
 _EMPTY, _CODE = -1, 2**32 - 1
-_CACHED_CODES = 2**14
+_CACHED_SLOTS = 2**16
 _ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 
@@ -20,6 +20,12 @@ class Values(NamedTuple):
     data: int
     offsets: int
     width: int  # Otherwise that of an offset.
+
+
+class HashTable(NamedTuple):
+    values: Values  # Those that were added.
+    slots: Ints  # A power of two of them, each empty or a code under the high half of its hash.
+    known: Ints  # (codes, 4), half a cache line each: the value's two words, and its first row.
 
 
 @kernel
@@ -37,38 +43,47 @@ def sort_by_code(codes: Indices, ends: Ints, order: Indices) -> None:
 
 
 @kernel
-def number_values(values: Values, codes: Indices, table: Ints, known: Ints, batch: Ints) -> int:
-    """Number values in order of first appearance, and return how many are distinct.
+def number_values(
+    table: HashTable, values: Values, adding: bool, codes: Indices, batch: Ints
+) -> tuple[int, int]:
+    """Find each value's code, or -1; or, ``adding``, number them in order of first appearance.
 
-    A hash table grows within ``table``. An entry is a code under the high half of its hash, and
-    ``known`` takes the code's two words and first row, in half a cache line. Unlike Arrow's, this table is fetched for a
+    Returns the codes and the slots that adding took. Unlike Arrow's, this table is fetched for a
     batch of rows before any is looked up, which matters once it outgrows the cache.
     """
-    end, count, size = _start(values, len(codes)), 0, 0
+    end, known, count, size = _start(values, len(codes)), table.known, 0, 0
     for first in range(0, len(codes), BATCH):
-        if 2 * (count + BATCH) > size and size < len(table):
-            size = min(max(4 * size, 4096), len(table))
-            _fill_table(table[:size], known[:count])
-        used, n_rows = table[:size], min(BATCH, len(codes) - first)
-        for k in range(n_rows):
-            batch[k, 0], batch[k, 1] = _words(values, first + k, end)
-            batch[k, 2] = _hash(batch[k, 0], batch[k, 1])
-            prefetch(address_of(table), batch[k, 2] & (size - 1))
-        for k in range(n_rows if count > _CACHED_CODES else 0):
-            entry = table[_probe(used, batch[k, 2], batch[k, 2])]
-            prefetch(address_of(known), 0 if entry == _EMPTY else 4 * (entry & _CODE))
+        if not adding:
+            size = len(table.slots)
+        elif 2 * (count + BATCH) > size and size < len(table.slots):
+            size = min(max(4 * size, 4096), len(table.slots))
+            _fill_slots(table.slots[:size], known[:count])
+        slots, n_rows = table.slots[:size], min(BATCH, len(codes) - first)
+        _fetch_batch(slots, known, values, first, end, batch[:n_rows])
         for k in range(n_rows):
             row, hashed = first + k, batch[k, 2]
-            slot = _probe(used, hashed, hashed)
-            while table[slot] != _EMPTY and not _is(
-                values, row, batch[k], known[table[slot] & _CODE]
-            ):
-                slot = _probe(used, hashed, slot + 1)
-            if table[slot] == _EMPTY:
+            slot = _probe(slots, hashed, hashed)
+            while slots[slot] != _EMPTY and not _is(table, slots[slot], values, row, batch[k]):
+                slot = _probe(slots, hashed, slot + 1)
+            if slots[slot] == _EMPTY and adding:
                 known[count, 0], known[count, 1], known[count, 2] = batch[k, 0], batch[k, 1], row
-                table[slot], count = hashed & ~_CODE | count, count + 1
-            codes[row] = table[slot] & _CODE
-    return count
+                slots[slot], count = hashed & ~_CODE | count, count + 1
+            codes[row] = np.int32(slots[slot])  # The low half: the code, or -1.
+    return count, size
+
+
+@routine
+def _fetch_batch(
+    slots: Ints, known: Ints, values: Values, first: int, end: int, batch: Ints
+) -> None:
+    """Write some rows' two words and hash, and bring what they will be compared with into the cache."""
+    for k in range(len(batch)):
+        batch[k, 0], batch[k, 1] = _words(values, first + k, end)
+        batch[k, 2] = _hash(batch[k, 0], batch[k, 1])
+        prefetch(address_of(slots), batch[k, 2] & (len(slots) - 1))
+    for k in range(len(batch) if len(slots) > _CACHED_SLOTS else 0):
+        entry = slots[_probe(slots, batch[k, 2], batch[k, 2])]
+        prefetch(address_of(known), 0 if entry == _EMPTY else 4 * (entry & _CODE))
 
 
 @routine
@@ -81,7 +96,7 @@ def _probe(table: Ints, hashed: int, slot: int) -> int:
 
 
 @routine
-def _fill_table(table: Ints, known: Ints) -> None:
+def _fill_slots(table: Ints, known: Ints) -> None:
     for slot in range(len(table)):
         table[slot] = _EMPTY
     for code in range(len(known)):
@@ -132,17 +147,21 @@ def _words(values: Values, row: int, end: int) -> tuple[int, int]:
 
 
 @routine
-def _is(values: Values, row: int, words: Ints, entry: Ints) -> bool:
+def _is(table: HashTable, slot: int, values: Values, row: int, words: Ints) -> bool:
+    """Whether a row's value is the one in a slot."""
+    entry = table.known[slot & _CODE]
     if words[0] != entry[0] or words[1] != entry[1]:
         return False
     if words[1] >= 0:
         return True
-    mine, theirs = _start(values, row), _start(values, entry[2])
+    mine, theirs = _start(values, row), _start(table.values, entry[2])
     length = _start(values, row + 1) - mine
-    if length != _start(values, entry[2] + 1) - theirs:
+    if length != _start(table.values, entry[2] + 1) - theirs:
         return False
     differ = 0
     for k in range(0, length, 8):
-        at = values.data + min(k, length - 8)
-        differ |= int64_at(at + mine, 0) ^ int64_at(at + theirs, 0)
+        at = min(k, length - 8)
+        differ |= int64_at(values.data + mine + at, 0) ^ int64_at(
+            table.values.data + theirs + at, 0
+        )
     return differ == 0

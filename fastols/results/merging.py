@@ -29,15 +29,14 @@ from fastols.results.prediction import cast_key
 
 
 def check_mergeable(catalogue: Catalogue) -> None:
+    groups = np.flatnonzero(np.bincount(catalogue.parts[0].group))
     for part in catalogue.parts:
-        lanes = part.model.design.n_variants
+        whole = np.array_equal(part.group, groups.repeat(part.model.design.n_variants))
         reasons = {
             "has robust errors, which depend on every row's residual": part.sandwich is not None,
             "learnt center(), scale() or poly() from its rows": bool(part.model.design.learnt),
             "comes from a search, which more rows could change": part.selected,
-            "was narrowed to some of a group's models": part.size
-            != lanes * len(np.unique(catalogue.parts[0].group))
-            or not np.array_equal(part.group[::lanes], np.unique(catalogue.parts[0].group)),
+            "was narrowed to some of a group's models": not whole,
         }
         for reason in filter(reasons.get, reasons):
             raise DataError(f"Cannot merge a fit that {reason}. Fit all the rows at once instead.")
@@ -161,7 +160,7 @@ def _keys(catalogue: Catalogue, schema: pa.Schema) -> Keys:
     columns = []
     for name, column in zip(catalogue.call.by, keys.columns, strict=True):
         columns.append(cast_key(column, plain_type(schema.field(name).type), name)[0])
-        if len(pc.unique(columns[-1])) < len(pc.unique(column)):
+        if column.type != columns[-1].type and len(pc.unique(columns[-1])) < len(pc.unique(column)):
             raise DataError(
                 f"The keys {shorten(name)} are {column.type} in one fit, and some would be equal "
                 "in the other's type. Cast them alike."
