@@ -109,9 +109,10 @@ def diagnose(reading: Reading, keys: Keys, fitted: Fitted) -> dict[str, Floats]:
 
 def _jarque_bera(n: Floats, power_sums: Floats) -> Floats:
     mean, m2, m3, m4 = power_sums / n
-    variance = m2 - mean**2
-    skewness = (m3 - 3 * mean * m2 + 2 * mean**3) / variance**1.5
-    kurtosis = (m4 - 4 * mean * m3 + 6 * mean**2 * m2 - 3 * mean**4) / variance**2
+    square = mean * mean
+    variance = m2 - square
+    skewness = (m3 - mean * (3 * m2 - 2 * square)) / (variance * np.sqrt(variance))
+    kurtosis = (m4 - 4 * mean * m3 + square * (6 * m2 - 3 * square)) / variance**2
     return np.exp(-n / 12 * (skewness**2 + (kurtosis - 3) ** 2 / 4))  # The tail of χ² on 2 df.
 
 

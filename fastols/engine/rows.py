@@ -16,11 +16,11 @@ from fastols.engine.reduce import block_size, changed_rows, rows_worth_a_state
 from fastols.formula.design import Part
 from fastols.frames.arrays import new_array
 from fastols.inference.fitted import Fitted
-from fastols.kernels.basis import SPARE_COLUMNS, RowModels
+from fastols.kernels.basis import RowModels
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.rowpass import OUTPUTS, pass_rows, sum_score_products
+from fastols.kernels.rowpass import OUTPUTS, Outputs, pass_rows
 from fastols.kernels.state import DIGEST, DIGEST_MODULUS, HIGH, LOW
-from fastols.kernels.tiles import Rows, new_tile
+from fastols.kernels.tiles import Rows
 
 Result = TypeVar("Result")
 
@@ -52,27 +52,21 @@ def evaluate_rows(
     models: RowModels,
     names: Sequence[str],
     refitted: bool,
+    power: int | None = None,
 ) -> tuple[dict[str, Floats], Floats]:
-    """The named ``OUTPUTS``, and under ``mapped`` those of the maps; then each run's digest."""
-    size = int(starts[-1])
+    """The named ``OUTPUTS``, and under ``mapped`` those of the maps; then each run's digest.
+
+    With a ``power`` of 1 − h, ``meat`` has instead each run's part of an HC covariance.
+    """
+    size, p = int(starts[-1]), 0 if power is None else models.estimate.shape[1]
     found = {name: new_array(size) for name in names}
     addresses = [address_of(found[name]) if name in found else 0 for name in OUTPUTS]
     found["mapped"] = new_array((models.maps.shape[2], size))
     addresses += map(address_of, found["mapped"])
-    digests, tile = np.empty(len(run_models)), new_tile(len(models.columns) + SPARE_COLUMNS)
-    pass_rows(rows, starts, run_models, models, refitted, np.array(addresses), digests, tile)
+    found["meat"], digests = np.zeros((len(run_models), p, p)), np.empty(len(run_models))
+    out = Outputs(refitted, np.array(addresses), digests, found["meat"], power or 0)
+    pass_rows(rows, starts, run_models, models, out)
     return found, digests
-
-
-def sum_scores(
-    rows: Rows, starts: Ints, run_models: Ints, models: RowModels, power: int
-) -> tuple[dict[str, Floats], Floats]:
-    """Under ``meat``, each run's part of an HC covariance; then its digest."""
-    p = models.estimate.shape[1]
-    meat, digests = np.zeros((len(run_models), p, p)), np.empty(len(run_models))
-    scratch = new_tile(p + 1 + SPARE_COLUMNS), np.empty((p, p))
-    sum_score_products(rows, starts, run_models, models, power, meat, digests, *scratch)
-    return {"meat": meat}, digests
 
 
 @dataclass
@@ -98,9 +92,14 @@ class View:
 
 class RowPass:
     def __init__(
-        self, fitted: Fitted, keys: Keys, names: Sequence[str], maps: Floats | None = None
+        self,
+        fitted: Fitted,
+        keys: Keys,
+        names: Sequence[str],
+        maps: Floats | None = None,
+        power: int | None = None,
     ) -> None:
-        self.fitted, self.names = fitted, names
+        self.fitted, self.names, self.power = fitted, names, power
         self.loader, self.row_models = Loader(fitted.model.design), row_models(fitted, maps)
         present = np.bincount(fitted.group, minlength=keys.size) > 0
         self.has_all_groups = bool(present.all())
@@ -135,14 +134,8 @@ class RowPass:
                 )
             rows = self.loader.rows(inputs, [lane % design.n_variants])
             starts = inputs.block.runs.starts
-            yield View(
-                inputs, lane, models, *self.evaluate(rows, starts, self.solved[models], refitted)
-            )
-
-    def evaluate(
-        self, rows: Rows, starts: Ints, models: Ints, refitted: bool
-    ) -> tuple[dict[str, Floats], Floats]:
-        return evaluate_rows(rows, starts, models, self.row_models, self.names, refitted)
+            own = self.solved[models], self.row_models, self.names, refitted, self.power
+            yield View(inputs, lane, models, *evaluate_rows(rows, starts, *own))
 
     def reread(
         self,

@@ -13,13 +13,12 @@ from fastols.engine.groups import Keys, group_rows
 from fastols.engine.loading import reduce_columns
 from fastols.engine.ordering import ranks_of
 from fastols.engine.reading import Reading
-from fastols.engine.rows import RowPass, View, sum_scores
+from fastols.engine.rows import RowPass, View
 from fastols.engine.totals import Totals
 from fastols.frames.arrays import canonical, from_numpy
 from fastols.inference.fitted import Fitted, Sandwich
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.state import NOBS, WEIGHT, State
-from fastols.kernels.tiles import Rows
 
 _PENDING_CLUSTERS = 2**21
 
@@ -45,19 +44,8 @@ def _uncentred(totals: Totals) -> Floats:
     )
 
 
-class _ScorePass(RowPass):
-    def __init__(self, fitted: Fitted, keys: Keys, power: int) -> None:
-        super().__init__(fitted, keys, ())
-        self.power = power
-
-    def evaluate(
-        self, rows: Rows, starts: Ints, models: Ints, refitted: bool
-    ) -> tuple[dict[str, Floats], Floats]:
-        return sum_scores(rows, starts, models, self.row_models, self.power)
-
-
 def heteroskedastic(reading: Reading, keys: Keys, fitted: Fitted, kind: str) -> Sandwich:
-    score_pass = _ScorePass(fitted, keys, power={"HC2": 1, "HC3": 2}.get(kind, 0))
+    score_pass = RowPass(fitted, keys, (), power={"HC2": 1, "HC3": 2}.get(kind, 0))
     meat = np.zeros_like(score_pass.row_models.inverse)
     for models, piece in score_pass.reread_each(
         reading, "Robust errors", lambda view: (view.models, view.values["meat"])

@@ -9,6 +9,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 
 import duckdb
 import pyarrow as pa
@@ -143,7 +144,7 @@ class _Layout:
         rows = f"SELECT *, concat({', '.join(cells)}) AS whole FROM {_ROWS}"
         return (
             f"SELECT {', '.join(chosen)} FROM ({rows} OFFSET {self.header_row + 1}) "
-            "WHERE trim(whole) != ''"
+            "WHERE CASE WHEN whole >= '!' THEN true ELSE trim(whole) != '' END"  # Trimming is slow.
         )
 
     def _refuse_misfits(self, extra: pa.Array, swallowed: pa.Array) -> None:
@@ -176,22 +177,30 @@ class TextFiles(Source):
                         for column, text in zip(columns, table.columns, strict=True)
                     ]
 
-        kept = list(texts()) if sum(map(os.path.getsize, self.paths)) < _KEPT_IN_MEMORY else None
-        n_rows = 0
-        for batch in texts() if kept is None else kept:
+        keeping, n_rows = sum(map(os.path.getsize, self.paths)) < _KEPT_IN_MEMORY, 0
+        kept = []  # Each batch's text, and its values in the types that seemed right by then.
+        for batch in texts():
             n_rows += len(batch[0])
-            for column, text in zip(columns, batch, strict=True):
-                column.narrow(text)
+            values = list(map(_Column.narrow, columns, batch))
+            kept += [(batch, values)] if keeping else []
         if any(layout.separator == ";" for layout in layouts):
             _refuse_dotted_thousands(columns, self.paths[0])
         schema = pa.schema((column.name, column.types[0]) for column in columns)
 
+        def typed(batch: Sequence[pa.ChunkedArray], tried: Sequence[pa.ChunkedArray]) -> pa.Table:
+            arrays = [
+                values if values.type == kind else _cast(text, kind)
+                for text, values, kind in zip(batch, tried, schema.types, strict=True)
+            ]
+            return pa.table(arrays, schema=schema)
+
+        tables = list(starmap(typed, kept))
+
         def read(size: int) -> Iterator[pa.Table]:
-            for batch in texts() if kept is None else kept:
-                try:
-                    yield pa.table(list(map(_cast, batch, schema.types)), schema=schema)
-                except pa.ArrowInvalid as error:
-                    raise DataError(f"{self.paths[0]} changed while it was read: {error}") from None
+            try:
+                yield from tables if keeping else (typed(batch, batch) for batch in texts())
+            except pa.ArrowInvalid as error:
+                raise DataError(f"{self.paths[0]} changed while it was read: {error}") from None
 
         return Scan(schema, read, n_rows)
 
@@ -210,26 +219,30 @@ class _Column:
         nulls = pa.array([""] if self.is_key else _NULLS)
         return pc.if_else(pc.is_in(pc.ascii_lower(text), nulls), None, text)
 
-    def narrow(self, text: pa.ChunkedArray) -> None:
-        self.types = [kind for kind in self.types if self._fits(text, kind)]
+    def narrow(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Rule out the types that more text does not fit, and cast it to the first that is left."""
+        casts = [values for kind in self.types if (values := self._try(text, kind)) is not None]
+        self.types = [values.type for values in casts]
         if self.types[0] == pa.float64() and not self.has_decimals:
             pointed = text.filter(pc.match_substring(text, "."))
             self.dotted = pointed[0].as_py() if len(pointed) else self.dotted
             self.has_decimals = not _all_match(pointed, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$")
+        return casts[0]
 
-    def _fits(self, text: pa.ChunkedArray, kind: pa.DataType) -> bool:
+    def _try(self, text: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:
         if kind == pa.null():
-            return text.null_count == len(text)
+            return _cast(text, kind) if text.null_count == len(text) else None
         try:
             text.drop_null()[:16].cast(kind)  # Failing on many values is slow.
             values = text.cast(kind)
         except pa.ArrowInvalid:
-            return False
+            return None
         if kind == pa.int64() and self.is_key:
-            return values.cast(pa.string()).equals(text)
+            return values if values.cast(pa.string()).equals(text) else None
         if self.is_label and kind in _TYPES[:2]:
-            return not pc.any(pc.match_substring_regex(text, r"^(0[0-9]|[0-9]{19})")).as_py()
-        return True
+            coded = pc.any(pc.match_substring_regex(text, r"^(0[0-9]|[0-9]{19})")).as_py()
+            return None if coded else values
+        return values
 
 
 def _cast(text: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:

@@ -6,12 +6,10 @@ import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
 from fastols.kernels.layouts import (
-    WIDEST_ACROSS,
     Count,
     constant,
     fetch,
     fill_zeros,
-    interleave,
     maxima,
     minima,
     n_vectors,
@@ -19,6 +17,7 @@ from fastols.kernels.layouts import (
     totals,
 )
 from fastols.kernels.products import cross_products, reflect_in
+from fastols.kernels.staging import Stage, new_stage, next_runs, of_runs, split_runs, stage_runs
 from fastols.kernels.state import (
     DIGEST,
     DROPPED,
@@ -54,8 +53,6 @@ from fastols.kernels.vectors import (
     LANES,
     Vector,
     Vectors,
-    address_of,
-    aligned,
     anywhere,
     as_vectors,
     by_layout,
@@ -76,44 +73,34 @@ from fastols.kernels.vectors import (
     where,
 )
 
-SHORT_RUN = 48
 
-
-def accumulate(rows: Rows, starts: Ints, slots: Ints, state: State, factored: bool) -> None:
+def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: bool) -> None:
     """Reduce each run of rows, in each variant, to the state in its slot. Skip a slot of -1."""
-    columns, done = state.moments.shape[2], -1
-    if len(slots) >= LANES and state.triangle.shape[1] <= WIDEST_ACROSS:
-        sizes, done = np.diff(starts), SHORT_RUN
-        if len(short := np.flatnonzero(sizes <= SHORT_RUN)):
-            stage = aligned(rows.addresses.shape[1], (SHORT_RUN + 1) * LANES)
-            staged = rows._replace(addresses=np.empty((1, len(stage)), np.int64))
-            scratch = stage, state.room(True), new_tile(columns, SHORT_RUN * LANES)
-            reduce_short_runs(rows, starts, short, slots, state, factored, staged, *scratch)
-        if len(short) == len(slots):
-            return
-    reduce = reduce_by_reflections if factored else reduce_by_cross_products
-    reduce(rows, starts, done, slots, state, state.like(1), new_tile(columns), np.empty(columns))
+    columns, (short, long) = states.moments.shape[2], split_runs(starts, states.triangle.shape[1])
+    if len(short):
+        room = states.room(across=True), new_stage(rows, columns)
+        reduce_short_runs(rows, starts, short, slots, states, factored, *room)
+    if len(long):
+        reduce = reduce_by_reflections if factored else reduce_by_cross_products
+        reduce(
+            rows, starts, long, slots, states, states.like(1), new_tile(columns), np.empty(columns)
+        )
 
 
 @kernel
 def reduce_by_cross_products(
     rows: Rows,
     starts: Ints,
-    done: int,
+    runs: Ints,
     slots: Ints,
     states: State,
     spare: State,
     tile: Floats,
     row: Floats,
 ) -> None:
-    """Each tile becomes a state of its own, which is merged into the run's.
-
-    Runs of up to ``done`` rows are skipped.
-    """
+    """Each tile becomes a state of its own, which is merged into the run's."""
     piece = state_of(spare, 0)
-    for run in range(len(slots)):
-        if starts[run + 1] - starts[run] <= done:
-            continue
+    for run in runs:
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count, again = min(TILE_ROWS, starts[run + 1] - start), False
             for variant in range(slots.shape[1]):
@@ -136,7 +123,7 @@ def reduce_by_cross_products(
 def reduce_by_reflections(
     rows: Rows,
     starts: Ints,
-    done: int,
+    runs: Ints,
     slots: Ints,
     states: State,
     spare: State,
@@ -144,8 +131,8 @@ def reduce_by_reflections(
     row: Floats,
 ) -> None:
     piece = state_of(spare, 0)
-    for run in range(len(slots)):
-        for variant in range(slots.shape[1] if starts[run + 1] - starts[run] > done else 0):
+    for run in runs:
+        for variant in range(slots.shape[1]):
             if slots[run, variant] < 0:
                 continue
             state = state_of(states, slots[run, variant])
@@ -165,42 +152,24 @@ def reduce_short_runs(
     slots: Ints,
     states: State,
     factored: bool,
-    staged: Rows,
-    stage: Floats,
     room: State,
-    tile: Floats,
+    stage: Stage,
 ) -> None:
-    """Take eight runs at a time, one in each lane, so that no sum has to cross lanes.
-
-    Their inputs are first interleaved in ``stage``, which ``staged`` then describes.
-    """
-    out = view_state(room, splat(0.0))
-    for k in range(len(stage)):
-        staged.addresses[0, k] = address_of(stage[k])
+    out, tile = view_state(room, splat(0.0)), as_vectors(stage.tile)
     for variant in range(slots.shape[1]):
-        first = 0
-        while first < len(runs):
-            start = stop = target = splat(0.0)
-            lane = 0
-            while lane < LANES and first < len(runs):
-                run, first = runs[first], first + 1
-                if slots[run, variant] >= 0:
-                    own, lane = lane_numbers() >= lane, lane + 1  # The last fills any spare lanes.
-                    start, stop = where(own, starts[run], start), where(own, starts[run + 1], stop)
-                    target = where(own, slots[run, variant], target)
-            if lane == 0:
-                break
-            count, size = stop - start, n_vectors(stop - start)
-            for k in range(len(stage)):
-                interleave(rows.addresses[variant, k], start, 1, count, stage[k])
-            _load_centred(staged, 0, 0, count, False, tile, out)
+        eight, place = next_runs(runs, slots[:, variant], 0)
+        while anywhere(eight >= 0.0):
+            _, count = stage_runs(rows, variant, starts, eight, stage)
+            _load_centred(stage.rows, 0, 0, count, False, stage.tile, out)
             if factored:
                 fill_zeros(out.triangle)
-                reflect_in(out.triangle, as_vectors(tile), size)
+                reflect_in(out.triangle, tile, n_vectors(count))
             else:
-                upcoming = rows.addresses[variant], starts[run + 1]
-                cross_products(as_vectors(tile), size, 0, out.triangle, upcoming)
-            scatter_state(out, states, target)
+                cross_products(
+                    tile, n_vectors(count), 0, out.triangle, (stage.rows.addresses[0], 0)
+                )
+            scatter_state(out, states, of_runs(slots[:, variant], eight))
+            eight, place = next_runs(runs, slots[:, variant], place)
 
 
 @routine

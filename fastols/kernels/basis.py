@@ -5,10 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.layouts import n_vectors
+from fastols.kernels.layouts import Count, constant, gather, n_vectors, new_room
 from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
 from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
-from fastols.kernels.vectors import Vectors, as_vectors, magnitude, muladd, splat, sqrt, where
+from fastols.kernels.vectors import (
+    Vector,
+    Vectors,
+    anywhere,
+    as_vectors,
+    magnitude,
+    maximum,
+    muladd,
+    splat,
+    sqrt,
+    where,
+)
 
 SIGMA, DF_RESID, MODEL_RANK = range(3)  # Along ``RowModels.scale``.
 NEARLY_ONE = 1 - 1e-10  # A leverage above this is 1: the row fits itself.
@@ -19,42 +30,80 @@ FIT, SPREAD, PROJECTED = -7, -6, -5
 
 
 class RowModels(NamedTuple):
-    """Fitted models, in the basis z: the columns less their means, or raw if no intercept."""
+    """Fitted models, in the basis z: the columns less their means, or raw if no intercept.
+
+    The routines below take one model, or eight in lanes, without the first axis.
+    """
 
     columns: Ints  # As for the solver.
+    bounded: Ints  # (k,): design columns.
     moments: Floats  # The state's.
     estimate: Floats  # (models, p)
     inverse: Floats  # (models, p, p): as in ``Solution``, but in this basis.
     noise: Floats  # (models, p + 1): as for the solver.
     scale: Floats  # (models, 3)
     maps: Floats  # (models, p, r): each gives an output, zᵀ·map, after the named ones.
-    bounded: Ints  # (k,): design columns.
     bounds: Floats  # (models, k, 2)
 
+    def room(self) -> "RowModels":
+        """Scratch space for eight models."""
+        return RowModels(*self[:2], *new_room(True, *[array.shape[1:] for array in self[2:]]))
+
 
 @routine
-def load_basis(
-    rows: Rows, start: int, count: int, models: RowModels, model: int, tile: Floats
-) -> None:
-    z, centred = as_vectors(tile), models.columns[0] < 0
-    for k in range(len(models.columns)):
-        j = models.columns[k]
-        if j < 0 or models.noise[model, k] < 0.0:  # The intercept, or a column that was left out.
+def model_of(models: RowModels, m: int) -> RowModels:
+    columns, bounded, moments, estimate, inverse, noise, scale, maps, bounds = models
+    own = moments[m], estimate[m], inverse[m], noise[m], scale[m], maps[m], bounds[m]
+    return RowModels(columns, bounded, *own)
+
+
+@routine
+def gather_models(models: RowModels, eight: Vector, room: RowModels) -> RowModels:
+    own = RowModels(
+        models.columns,
+        models.bounded,
+        as_vectors(room.moments),
+        as_vectors(room.estimate),
+        as_vectors(room.inverse),
+        as_vectors(room.noise),
+        as_vectors(room.scale),
+        as_vectors(room.maps),
+        as_vectors(room.bounds),
+    )
+    gather(models.moments, eight, own.moments)
+    gather(models.estimate, eight, own.estimate)
+    gather(models.inverse, eight, own.inverse)
+    gather(models.noise, eight, own.noise)
+    gather(models.scale, eight, own.scale)
+    gather(models.maps, eight, own.maps)
+    gather(models.bounds, eight, own.bounds)
+    return own
+
+
+@routine
+def load_basis(rows: Rows, start: int, count: Count, model: RowModels, tile: Floats) -> None:
+    z, centred = as_vectors(tile), model.columns[0] < 0
+    for k in range(len(model.columns)):
+        j, left_out = model.columns[k], model.noise[k] < 0.0
+        if j < 0:
             for v in range(n_vectors(count)):
-                z[k, v] = splat(1.0 if j < 0 else 0.0)
+                z[k, v] = splat(1.0)
             continue
-        address, shift, offset = locate_column(rows, 0, j, start, count, tile, k), 0.0, 0.0
+        address = locate_column(rows, 0, j, start, count, tile, k)
+        shift = offset = constant(0.0, count)
         if centred:
-            shift, offset = models.moments[model, SHIFT, j], models.moments[model, OFFSET, j]
+            shift, offset = model.moments[SHIFT, j], model.moments[OFFSET, j]
         for v in range(n_vectors(count)):
             z[k, v] = (read(address, v, count) - shift) - offset
+        for v in range(n_vectors(count) if anywhere(left_out) else 0):
+            z[k, v] = where(left_out, 0.0, z[k, v])
 
 
 @routine
-def project(z: Vectors, size: int, matrix: Floats, k: int) -> None:
+def project(z: Vectors, size: int, matrix: Vectors, k: int) -> None:
     """Multiply the rows by a matrix's column k, four vectors at a time, to keep the adders busy."""
     height, out = len(matrix), z[PROJECTED]
-    while height > 0 and matrix[height - 1, k] == 0.0:  # It is often triangular.
+    while height > 0 and not anywhere(matrix[height - 1, k] != 0.0):  # It is often triangular.
         height -= 1
     for v in range(0, size, 4):
         a = b = c = d = splat(0.0)
@@ -66,46 +115,52 @@ def project(z: Vectors, size: int, matrix: Floats, k: int) -> None:
 
 
 @routine
-def fit_rows(
-    z: Vectors, size: int, models: RowModels, model: int, needs_spread: bool, refitted: bool
-) -> None:
-    """Compute zᵀb and ‖R⁻ᵀz‖², with NaN in the rows that the model cannot determine."""
-    estimate, inverse = models.estimate[model], models.inverse[model]
-    aliased = False
-    for v in range(size):
-        z[FIT, v] = z[SPREAD, v] = splat(0.0)
-    for j in range(1 if models.columns[0] < 0 else 0, len(estimate)):
-        slope = 0.0 if np.isnan(estimate[j]) else estimate[j]
-        aliased |= np.isnan(estimate[j]) and models.noise[model, j] > 0.0
-        for v in range(size):
-            z[FIT, v] = muladd(z[j, v], slope, z[FIT, v])
-    for j in range(len(estimate) if needs_spread or aliased else 0):
-        if not np.isnan(estimate[j]):
-            project(z, size, inverse, j)
-            for v in range(size):
-                z[SPREAD, v] = muladd(z[PROJECTED, v], z[PROJECTED, v], z[SPREAD, v])
-    for j in range(len(estimate) if aliased else 0):
-        if np.isnan(estimate[j]) and models.noise[model, j] > 0.0:
-            _check_dependency(z, size, models, model, j, refitted)
+def is_kept(model: RowModels, j: int) -> Vector:
+    return model.estimate[j] == model.estimate[j]
 
 
 @routine
-def _check_dependency(
-    z: Vectors, size: int, models: RowModels, model: int, j: int, refitted: bool
-) -> None:
+def _is_aliased(model: RowModels, j: int) -> Vector:
+    return (model.estimate[j] != model.estimate[j]) & (model.noise[j] > 0.0)
+
+
+@routine
+def fit_rows(z: Vectors, size: int, model: RowModels, needs_spread: bool, refitted: bool) -> None:
+    """Compute zᵀb and ‖R⁻ᵀz‖², with NaN in the rows that the model cannot determine."""
+    p, aliased = len(model.estimate), False
+    for v in range(size):
+        z[FIT, v] = z[SPREAD, v] = splat(0.0)
+    for j in range(1 if model.columns[0] < 0 else 0, p):
+        slope = where(is_kept(model, j), model.estimate[j], 0.0)
+        aliased |= anywhere(_is_aliased(model, j))
+        for v in range(size):
+            z[FIT, v] = muladd(z[j, v], slope, z[FIT, v])
+    for j in range(p if needs_spread or aliased else 0):
+        kept = is_kept(model, j)
+        project(z, size, model.inverse, j)
+        for v in range(size):
+            u = where(kept, z[PROJECTED, v], 0.0)
+            z[SPREAD, v] = muladd(u, u, z[SPREAD, v])
+    for j in range(p if aliased else 0):
+        if anywhere(_is_aliased(model, j)):
+            _check_dependency(z, size, model, j, refitted)
+
+
+@routine
+def _check_dependency(z: Vectors, size: int, model: RowModels, j: int, refitted: bool) -> None:
     """Spoil the rows in which aliased column j is not the combination it was in the fit."""
-    inverse, moments = models.inverse[model], models.moments[model]
+    inverse, moments, aliased = model.inverse, model.moments, _is_aliased(model, j)
     project(z, size, inverse, j)
-    noise = 0.0  # What rounding leaves of the combination in one fitted row.
+    noise = constant(0.0, inverse)  # What rounding leaves of the combination in one fitted row.
     for i in range(j + 1):
-        column = models.columns[i]
+        column = model.columns[i]
         if column >= 0:
-            peak = max(-moments[LOW, column], moments[HIGH, column])
-            noise += abs(inverse[i, j] * models.noise[model, i]) * peak
-    rows_fitted = models.scale[model, DF_RESID] + models.scale[model, MODEL_RANK]
+            peak = maximum(0.0 - moments[LOW, column], moments[HIGH, column])
+            noise += magnitude(inverse[i, j] * model.noise[i]) * peak
+    rows_fitted = model.scale[DF_RESID] + model.scale[MODEL_RANK]
     # The combination was itself fitted, so its error grows with the distance from the data.
-    distance = 1.0 / (inverse[0, 0] * inverse[0, 0]) if models.columns[0] < 0 else rows_fitted
+    distance = 1.0 / (inverse[0, 0] * inverse[0, 0]) if model.columns[0] < 0 else rows_fitted
     for v in range(size):
         holds = magnitude(z[PROJECTED, v]) <= 4.0 * noise * (1.0 + sqrt(z[SPREAD, v] * distance))
         holds |= (z[WEIGHTS, v] != 0.0) & refitted
-        z[FIT, v] = where(holds, z[FIT, v], np.nan)
+        z[FIT, v] = where(aliased, where(holds, z[FIT, v], np.nan), z[FIT, v])

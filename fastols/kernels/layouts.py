@@ -126,7 +126,7 @@ def n_models(like: Any) -> int:
 
 
 @routine
-def _index(numbers: Vector, lane: int) -> int:
+def lane_index(numbers: Vector, lane: int) -> int:
     return int(pick(splat(numbers), lane))
 
 
@@ -135,7 +135,7 @@ def fetch(address: int, index: Vector) -> Vector:
     """The double at each model's index of an address."""
     found = splat(0.0)
     for lane in range(n_models(index)):
-        value = pick(load(address, _index(index, lane), first_lanes(1)), 0)
+        value = pick(load(address, lane_index(index, lane), first_lanes(1)), 0)
         found = where(lane_numbers() == lane, value, found)
     return by_layout(index, pick(found, 0), found)
 
@@ -173,26 +173,41 @@ def in_both_layouts(function: Callable[..., None]) -> Callable[..., None]:
 
 @routine
 def interleave(address: int, starts: Vector, stride: int, sizes: Vector, out: Vectors) -> None:
-    """Give each model its own number of doubles, from its start × stride on. Zeros follow them."""
+    """Give each lane its own number of doubles, from its start × stride on. Zeros follow them."""
+
+    def own(lane: int, k: int) -> Vector:
+        at = lane_index(starts, lane) * stride + k
+        prefetch(address, at + _AHEAD)
+        return load(address, at, first_lanes(lane_index(sizes, lane) - k))
+
     for k in range(0, int(largest(splat(sizes))), LANES):
-
-        def own(lane: int, k: int) -> Vector:
-            at = _index(starts, lane) * stride + k
-            prefetch(address, at + _AHEAD)
-            return load(address, at, first_lanes(_index(sizes, lane) - k))
-
-        block = transposed(
-            (own(0, k), own(1, k), own(2, k), own(3, k), own(4, k), own(5, k), own(6, k), own(7, k))
-        )
+        low = own(0, k), own(1, k), own(2, k), own(3, k)
+        block = transposed((*low, own(4, k), own(5, k), own(6, k), own(7, k)))
         for lane in range(LANES):
             store(address_of(out), (k + lane) * LANES, first_lanes(LANES), block[lane])
+
+
+@routine
+def separate(lanes: Vectors, address: int, starts: Vector, stride: int, sizes: Vector) -> None:
+    """The reverse of ``interleave``."""
+
+    def at(k: int) -> Vector:
+        return load(address_of(lanes), k * LANES, first_lanes(LANES))
+
+    for k in range(0, int(largest(splat(sizes))), LANES):
+        low = at(k), at(k + 1), at(k + 2), at(k + 3)
+        block = transposed((*low, at(k + 4), at(k + 5), at(k + 6), at(k + 7)))
+        for lane in range(LANES):
+            place = lane_index(starts, lane) * stride + k
+            prefetch(address, place + _AHEAD)
+            store(address, place, first_lanes(lane_index(sizes, lane) - k), block[lane])
 
 
 @routine
 def gather(array: Floats, items: Vector, own: Vectors) -> None:
     """Copy each model's item of an array into scratch space."""
     if n_models(own) == 1:
-        _copy_doubles(address_of(own), address_of(array[_index(items, 0)]), own.size)
+        _copy_doubles(address_of(own), address_of(array[lane_index(items, 0) :]), own.size)
     else:
         interleave(address_of(array), items, own.size, own.size, own)
 
@@ -201,17 +216,6 @@ def gather(array: Floats, items: Vector, own: Vectors) -> None:
 def scatter(own: Vectors, array: Floats, items: Vector) -> None:
     """The reverse of ``gather``."""
     if n_models(own) == 1:
-        _copy_doubles(address_of(array[_index(items, 0)]), address_of(own), own.size)
-        return
-    for k in range(0, own.size, LANES):
-
-        def at(i: int) -> Vector:
-            return load(address_of(own), i * LANES, first_lanes(LANES))
-
-        block = transposed(
-            (at(k), at(k + 1), at(k + 2), at(k + 3), at(k + 4), at(k + 5), at(k + 6), at(k + 7))
-        )
-        for lane in range(LANES):
-            place = _index(items, lane) * own.size + k
-            prefetch(address_of(array), place + _AHEAD)
-            store(address_of(array), place, first_lanes(own.size - k), block[lane])
+        _copy_doubles(address_of(array[lane_index(items, 0) :]), address_of(own), own.size)
+    else:
+        separate(own, address_of(array), items, own.size, own.size)

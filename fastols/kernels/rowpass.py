@@ -1,5 +1,7 @@
 """The row pass: what each row is under its group's fitted model."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastols.kernels.basis import (
@@ -9,23 +11,44 @@ from fastols.kernels.basis import (
     NEARLY_ONE,
     PROJECTED,
     SIGMA,
+    SPARE_COLUMNS,
     SPREAD,
     RowModels,
     fit_rows,
+    gather_models,
+    is_kept,
     load_basis,
+    model_of,
     project,
 )
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import n_vectors
+from fastols.kernels.layouts import Count, constant, n_vectors, new_room, scatter, separate, within
 from fastols.kernels.products import cross_products
+from fastols.kernels.staging import (
+    Stage,
+    interleaved_arrays,
+    new_stage,
+    next_runs,
+    of_runs,
+    split_runs,
+    stage_runs,
+)
 from fastols.kernels.state import OFFSET, SHIFT
-from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
+from fastols.kernels.tiles import (
+    TILE_ROWS,
+    WEIGHTS,
+    Rows,
+    load_weights,
+    locate_column,
+    new_tile,
+    read,
+)
 from fastols.kernels.vectors import (
     LANES,
     Vector,
     Vectors,
+    anywhere,
     as_vectors,
-    first_lanes,
     muladd,
     splat,
     sqrt,
@@ -39,69 +62,144 @@ OUTPUTS = (
     *("fitted", "resid", "unit_error", "weight", "outside"),
     *("leverage", "std_resid", "student_resid", "cooks_d", "dffits"),
 )
-_FITTED, _RESID, _UNIT_ERROR, _WEIGHT, _OUTSIDE, _LEVERAGE, _STD, _STUDENT, _COOKS, _DFFITS = range(
-    10
-)
-_PROJECTIONS = len(OUTPUTS)
+_FITTED, _RESID, _UNIT_ERROR, _WEIGHT, _OUTSIDE = range(5)
+_LEVERAGE, _STD, _STUDENT, _COOKS, _DFFITS, _PROJECTIONS = range(5, 11)
+
+
+class Outputs(NamedTuple):
+    """What a pass is to give: values of each row, or else each run's part of an HC covariance."""
+
+    refitted: bool  # Whether these are the rows that were fitted.
+    addresses: Ints  # Of the arrays for ``OUTPUTS``, then for the maps; 0 if one is not wanted.
+    digests: Floats  # (runs)
+    meat: Floats  # (runs, p, p) zeros, or (runs, 0, 0). See ``_load_scores``.
+    power: int
+
+
+class _Room(NamedTuple):
+    """Scratch space for eight short runs."""
+
+    stage: Stage
+    models: RowModels
+    values: Floats
+    addresses: Ints  # Of the values, where they are wanted.
+    digest: Floats
+    meat: Floats
+
+
+def pass_rows(rows: Rows, starts: Ints, run_models: Ints, models: RowModels, out: Outputs) -> None:
+    """Take each run of rows under its model. A run whose model is -1 gets NaNs."""
+    columns, meat = len(models.columns) + SPARE_COLUMNS, out.meat.shape[1:]
+    short, long = split_runs(starts, len(models.columns))
+    if len(short):
+        values, addresses = interleaved_arrays(len(out.addresses))
+        outputs = values, np.where(out.addresses, addresses, 0), *new_room(True, (1,), meat)
+        room = _Room(new_stage(rows, columns), models.room(), *outputs)
+        pass_short_runs(rows, starts, short, run_models, models, out, room)
+        long = np.concatenate([long, short[run_models[short] < 0]])
+    if len(long):
+        pass_runs(rows, starts, long, run_models, models, out, new_tile(columns), np.empty(meat))
 
 
 @kernel
-def pass_rows(
+def pass_runs(
     rows: Rows,
     starts: Ints,
+    runs: Ints,
     run_models: Ints,
     models: RowModels,
-    refitted: bool,
-    outputs: Ints,
-    digests: Floats,
+    out: Outputs,
     tile: Floats,
+    meat: Floats,
 ) -> None:
-    """Fill the arrays at the addresses in ``outputs``; an address of 0 is not wanted.
-
-    A run whose model is -1 gets NaNs. ``refitted`` says that these are the rows that were fitted.
-    """
-    z = as_vectors(tile)
-    needs_spread = outputs[_UNIT_ERROR] != 0
-    for k in range(_LEVERAGE, _PROJECTIONS):
-        needs_spread |= outputs[k] != 0
-    for run in range(len(run_models)):
-        model = run_models[run]
-        digests[run] = 0.0
+    for run in runs:
+        out.digests[run] = 0.0
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count = min(TILE_ROWS, starts[run + 1] - start)
-            digests[run] += load_weights(rows, 0, start, count, z, False)[1]
-            if model < 0:
-                for k in range(len(outputs)):
+            out.digests[run] += load_weights(rows, 0, start, count, as_vectors(tile), False)[1]
+            if run_models[run] < 0:
+                for address in out.addresses:
                     for v in range(n_vectors(count)):
-                        _put(outputs[k], start, count, v, splat(np.nan))
+                        _put(address, start, count, v, splat(np.nan))
                 continue
-            load_basis(rows, start, count, models, model, tile)
-            fit_rows(z, n_vectors(count), models, model, needs_spread, refitted)
-            _put_statistics(z, start, count, models, model, refitted, outputs)
-            for k in range(models.maps.shape[2]):
-                project(z, n_vectors(count), models.maps[model], k)
-                for v in range(n_vectors(count)):
-                    _put(outputs[_PROJECTIONS + k], start, count, v, z[PROJECTED, v])
-            if outputs[_OUTSIDE]:
-                _put_outside(rows, start, count, models, model, tile, outputs[_OUTSIDE])
+            model = model_of(models, run_models[run])
+            _pass_tile(rows, start, count, model, out, out.addresses, tile, meat)
+            for i in range(len(meat)):
+                for j in range(i, len(meat)):
+                    out.meat[run, i, j] += meat[i, j]
+
+
+@kernel
+def pass_short_runs(
+    rows: Rows,
+    starts: Ints,
+    runs: Ints,
+    run_models: Ints,
+    models: RowModels,
+    out: Outputs,
+    room: _Room,
+) -> None:
+    stage, digest, meat = room.stage, as_vectors(room.digest), as_vectors(room.meat)
+    eight, place = next_runs(runs, run_models, 0)
+    while anywhere(eight >= 0.0):
+        start, count = stage_runs(rows, 0, starts, eight, stage)
+        model = gather_models(models, of_runs(run_models, eight), room.models)
+        digest[0] = load_weights(stage.rows, 0, 0, count, as_vectors(stage.tile), False)[1]
+        _pass_tile(stage.rows, 0, count, model, out, room.addresses, stage.tile, meat)
+        for k in range(len(out.addresses)):
+            if out.addresses[k]:
+                separate(room.values[k], out.addresses[k], start, 1, count)
+        scatter(digest, out.digests, eight)
+        scatter(meat, out.meat, eight)
+        eight, place = next_runs(runs, run_models, place)
 
 
 @routine
-def _put(address: int, start: int, count: int, v: int, values: Vector) -> None:
+def _pass_tile(
+    rows: Rows,
+    start: int,
+    count: Count,
+    model: RowModels,
+    out: Outputs,
+    addresses: Ints,
+    tile: Floats,
+    meat: Vectors,
+) -> None:
+    """The tile holds the rows' weights already."""
+    z, size = as_vectors(tile), n_vectors(count)
+    needs_spread = addresses[_UNIT_ERROR] != 0
+    for k in range(_LEVERAGE, _PROJECTIONS):
+        needs_spread |= addresses[k] != 0
+    load_basis(rows, start, count, model, tile)
+    fit_rows(z, size, model, needs_spread, out.refitted)
+    if len(meat):
+        _load_scores(z, size, model, out.power)
+        cross_products(z, size, 0, meat, (rows.addresses[0], start + TILE_ROWS))
+        return
+    _put_statistics(z, start, count, model, out.refitted, addresses)
+    for k in range(model.maps.shape[1]):
+        project(z, size, model.maps, k)
+        for v in range(size):
+            _put(addresses[_PROJECTIONS + k], start, count, v, z[PROJECTED, v])
+    if addresses[_OUTSIDE]:
+        _put_outside(rows, start, count, model, tile, addresses[_OUTSIDE])
+
+
+@routine
+def _put(address: int, start: int, count: Count, v: int, values: Vector) -> None:
     if address:
-        store(address, start + v * LANES, first_lanes(count - v * LANES), values)
+        store(address, start + v * LANES, within(count, v), values)
 
 
 @routine
 def _put_statistics(
-    z: Vectors, start: int, count: int, models: RowModels, model: int, refitted: bool, outputs: Ints
+    z: Vectors, start: int, count: Count, model: RowModels, refitted: bool, outputs: Ints
 ) -> None:
-    p, y = len(models.columns) - 1, models.columns[-1]
-    sigma, df = models.scale[model, SIGMA], models.scale[model, DF_RESID]
-    mean = 0.0
-    if models.columns[0] < 0:
-        mean = models.moments[model, SHIFT, y] + models.moments[model, OFFSET, y]
-    exact = refitted and not sigma > 0.0  # The residuals are rounding noise.
+    p, y = len(model.columns) - 1, model.columns[-1]
+    sigma, df, mean = model.scale[SIGMA], model.scale[DF_RESID], constant(0.0, count)
+    if model.columns[0] < 0:
+        mean = model.moments[SHIFT, y] + model.moments[OFFSET, y]
+    exact = ((sigma == 0.0) | (sigma != sigma)) & refitted  # The residuals are rounding noise.
     for v in range(n_vectors(count)):
         weight, fit = z[WEIGHTS, v], z[FIT, v]
         h = where(weight != 0.0, weight * z[SPREAD, v], np.nan)
@@ -117,10 +215,9 @@ def _put_statistics(
             inflation = where(alone, np.nan, 1.0 / (1.0 - h))
             std = resid * (1.0 / sigma) * sqrt(weight * inflation)
             left = df - std * std  # The other rows' RSS, over σ².
-            student = where(
-                (left > df * (1.0 - NEARLY_ONE)) & (df > 1.0), std * sqrt((df - 1.0) / left), np.nan
-            )
-            cooks_d = std * std * h * inflation * (1.0 / models.scale[model, MODEL_RANK])
+            defined = (left > df * (1.0 - NEARLY_ONE)) & (df > 1.0)
+            student = where(defined, std * sqrt((df - 1.0) / left), np.nan)
+            cooks_d = std * std * h * inflation * (1.0 / model.scale[MODEL_RANK])
             _put(outputs[_STD], start, count, v, std)
             _put(outputs[_STUDENT], start, count, v, student)
             _put(outputs[_COOKS], start, count, v, cooks_d)
@@ -130,14 +227,14 @@ def _put_statistics(
 
 @routine
 def _put_outside(
-    rows: Rows, start: int, count: int, models: RowModels, model: int, tile: Floats, output: int
+    rows: Rows, start: int, count: Count, model: RowModels, tile: Floats, output: int
 ) -> None:
     outside = as_vectors(tile)[PROJECTED]
     for v in range(n_vectors(count)):
         outside[v] = splat(0.0)
-    for k in range(len(models.bounded)):
-        address = locate_column(rows, 0, models.bounded[k], start, count, tile, 0)
-        low, high = models.bounds[model, k, 0], models.bounds[model, k, 1]
+    for k in range(len(model.bounded)):
+        address = locate_column(rows, 0, model.bounded[k], start, count, tile, 0)
+        low, high = model.bounds[k, 0], model.bounds[k, 1]
         for v in range(n_vectors(count)):
             x = read(address, v, count)
             outside[v] = where((x < low) | (x > high), 1.0, outside[v])
@@ -145,54 +242,24 @@ def _put_outside(
         _put(output, start, count, v, outside[v])
 
 
-@kernel
-def sum_score_products(
-    rows: Rows,
-    starts: Ints,
-    run_models: Ints,
-    models: RowModels,
-    power: int,
-    sums: Floats,
-    digests: Floats,
-    tile: Floats,
-    products: Floats,
-) -> None:
-    """Add to each run's upper triangle of ``sums`` its Σ (w·r/σ)² / (1 − h)^power · u·uᵀ, for u = R⁻ᵀz.
-
-    This is the meat of the HC covariances. Taken from the cache, the scores are never stored.
-    """
-    z, p = as_vectors(tile), len(products)
-    for run in range(len(run_models)):
-        model = run_models[run]
-        digests[run] = 0.0
-        for start in range(starts[run], starts[run + 1], TILE_ROWS):
-            count = min(TILE_ROWS, starts[run + 1] - start)
-            digests[run] += load_weights(rows, 0, start, count, z, False)[1]
-            if model < 0:
-                continue
-            load_basis(rows, start, count, models, model, tile)
-            _load_scores(z, n_vectors(count), models, model, power)
-            cross_products(z, n_vectors(count), 0, products, (rows.addresses[0], start + TILE_ROWS))
-            for j in range(p):
-                for i in range(j + 1):
-                    sums[run, i, j] += products[i, j]
-
-
 @routine
-def _load_scores(z: Vectors, size: int, models: RowModels, model: int, power: int) -> None:
-    p = models.estimate.shape[1]
-    fit_rows(z, size, models, model, False, True)
+def _load_scores(z: Vectors, size: int, model: RowModels, power: int) -> None:
+    """Replace z by scores, whose cross-products are Σ (w·r/σ)² / (1 − h)^power · u·uᵀ, for u = R⁻ᵀz.
+
+    That is the meat of the HC covariances. Taken from the cache, the scores are never stored.
+    """
+    p = len(model.estimate)
     for v in range(size):
         z[SPREAD, v] = splat(0.0)
     for j in range(p - 1, -1, -1):  # Column j of u needs only z up to j, and so can take its place.
-        project(z, size, models.inverse[model], j)
+        project(z, size, model.inverse, j)
         for v in range(size):
-            z[j, v] = where(np.isnan(models.estimate[model, j]), splat(0.0), z[PROJECTED, v])
+            z[j, v] = where(is_kept(model, j), z[PROJECTED, v], 0.0)
             z[SPREAD, v] = muladd(z[j, v], z[j, v], z[SPREAD, v])
     for v in range(size):
         weight = z[WEIGHTS, v]
         h = weight * z[SPREAD, v]
-        factor = weight * (z[p, v] - z[FIT, v]) * (1.0 / models.scale[model, SIGMA])
+        factor = weight * (z[p, v] - z[FIT, v]) * (1.0 / model.scale[SIGMA])
         if power:
             factor /= sqrt(1.0 - h) if power == 1 else 1.0 - h
         # A row that fits itself has no residual, which HC2 and HC3 would divide by zero.

@@ -17,7 +17,7 @@ from fastols.errors import DataError, shorten
 from fastols.formula.design import Input
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.frames.arrays import flags_of, is_text
+from fastols.frames.arrays import flags_of, is_text, new_array
 from fastols.frames.matching import Matched
 from fastols.frames.results import Column, Labels, Whole
 from fastols.frames.scans import Wanted
@@ -155,33 +155,37 @@ class Predictor:
         return np.where(known, self.row_pass.index.find(Keys(columns, keys.size)), -1)
 
     def _predict(self, view: View) -> dict[str, Floats]:
+        """The row pass's arrays are changed in place: new ones would cost more than the arithmetic."""
         values, fitted = view.values, self.fitted
-        predicted = values["fitted"]
+        predicted, error, outside = values["fitted"], values["unit_error"], values["outside"]
         for factor in fitted.model.factors:  # With one level it has no column to show another.
             if len(fitted.model.design.levels[factor]) < 2 and self._has(factor):
-                predicted = predicted + view.inputs[factor]
-        known, sigma = predicted * 0.0, view.spread(self.sigma)
-        unit_error = values["unit_error"]
+                predicted += view.inputs[factor]
         if fitted.sandwich is not None:
             u, weighted = np.split(values["mapped"], 2)
-            unit_error = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), unit_error**2))
-        found = {"predicted": predicted, "se_fit": sigma * unit_error + known}
+            error = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), error**2))
+        if len(unknown := np.flatnonzero(~np.isfinite(predicted))):
+            error[unknown] = values["resid"][unknown] = np.nan
+            outside[unknown] = np.where(outside[unknown] == 1, 1.0, np.nan)
+        found = {"predicted": predicted, "se_fit": error}
         if self.t is not None:
-            if self.interval == "prediction":
-                weights = fitted.model.design.weights
-                unit_error = np.sqrt(
-                    unit_error**2
-                    + (1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2)
-                )
-            half_width = view.spread(self.t * self.sigma) * unit_error
-            found |= {"lower": predicted - half_width, "upper": predicted + half_width}
+            half_width = self._half_width(view, error)
+            found["lower"] = np.subtract(predicted, half_width, out=new_array(len(error)))
+            found["upper"] = np.add(predicted, half_width, out=half_width)
+        error *= view.spread(self.sigma)
         if self._has(self.responses[view.lane]):
-            found["resid"] = values["resid"] + known
-        outside = np.where(values["outside"] == 1, 1.0, known)
-        return found | {
-            "extrapolated": outside,
-            "status": view.inputs.block.runs.spread(self.status[view.models]),
-        }
+            found["resid"] = values["resid"]
+        status = view.inputs.block.runs.spread(self.status[view.models])
+        return found | {"extrapolated": outside, "status": status}
+
+    def _half_width(self, view: View, unit_error: Floats) -> Floats:
+        width, weights = (
+            np.square(unit_error, out=new_array(len(unit_error))),
+            self.fitted.model.design.weights,
+        )
+        if self.interval == "prediction":  # A new row's own variance; a negative weight has none.
+            width += 1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2
+        return np.multiply(np.sqrt(width, out=width), view.spread(self.t * self.sigma), out=width)
 
 
 def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, Flags]:
