@@ -87,6 +87,11 @@ def _covariance(spelling: str) -> Any:
     return "classical" if spelling.lower() == "classical" else spelling.upper()
 
 
+def _shared(*values: Any) -> dict[str, Any]:
+    """The options that every fitting command passes on."""
+    return dict(zip(("by", "weights", "subset", "min_obs", "threads"), values, strict=True))
+
+
 def _window(spelling: str) -> int | str:
     return int(spelling) if spelling.isdecimal() else spelling
 
@@ -152,16 +157,9 @@ def fit(
     """Fit a model for each group. Prints a summary, unless given --table or -o (tidy by default)."""
     _check_table(table, keep)
     _check_files(data, output, save)
-    options: dict[str, Any] = {
-        "by": by,
-        "weights": weights,
-        "subset": subset,
-        "min_obs": min_obs,
-        "threads": threads,
-    }
-    _deliver(
-        fastols.ols(formula, data, vcov=_covariance(vcov), **options), table, output, save, keep
-    )
+    options = _shared(by, weights, subset, min_obs, threads)
+    fitted = fastols.ols(formula, data, vcov=_covariance(vcov), **options)
+    _deliver(fitted, table, output, save, keep)
 
 
 @app.command()
@@ -191,12 +189,8 @@ def compare(
 ) -> None:
     """Compare formulas on their common rows: AIC, BIC and nested F tests."""
     _check_files(data, output)
-    _emit(
-        fastols.compare(
-            formulas, data, by=by, weights=weights, subset=subset, min_obs=min_obs, threads=threads
-        ),
-        output,
-    )
+    options = _shared(by, weights, subset, min_obs, threads)
+    _emit(fastols.compare(formulas, data, **options), output)
 
 
 @app.command()
@@ -235,11 +229,7 @@ def select(
         max_terms=max_terms,
         top=top,
         hierarchy=hierarchy,
-        by=by,
-        weights=weights,
-        subset=subset,
-        min_obs=min_obs,
-        threads=threads,
+        **_shared(by, weights, subset, min_obs, threads),
     )
     _deliver(chosen, table, output, save, keep)
 
@@ -274,11 +264,7 @@ def rolling(
         window=_window(window),
         order_by=order_by,
         include_current=include_current,
-        by=by,
-        weights=weights,
-        subset=subset,
-        min_obs=min_obs,
-        threads=threads,
+        **_shared(by, weights, subset, min_obs, threads),
     )
     _emit(getattr(fits, table)(), output)
 
@@ -297,13 +283,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a fit. Needs the extra [plot]."""
     _check_files(data, None, output)
-    options: dict[str, Any] = {
-        "by": by,
-        "weights": weights,
-        "subset": subset,
-        "min_obs": min_obs,
-        "threads": threads,
-    }
+    options = _shared(by, weights, subset, min_obs, threads)
     fastols.ols(formula, data, vcov=_covariance(vcov), **options).report(output)
 
 

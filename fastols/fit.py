@@ -9,11 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.display import text
-from fastols.engine import diagnosis
 from fastols.errors import DataError, check_choice
 from fastols.frames.results import Table, export
 from fastols.inference.coefficients import STATISTICS
-from fastols.inference.fitted import Fitted
 from fastols.options import check_count, check_level
 from fastols.results import merging, model_tables, row_tables
 from fastols.results.catalogue import Catalogue, Entries, listed, warn_of_statuses
@@ -144,12 +142,7 @@ class Fit:
 
     def diagnose(self) -> Table:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
-        catalogue, reading = self._catalogue, self._catalogue.reading()
-
-        def entries_of(part: Fitted) -> Entries:
-            return model_tables.diagnose(part, diagnosis.diagnose(reading, catalogue.keys, part))
-
-        return self._table(entries_of)
+        return export(model_tables.diagnose(self._catalogue), self._catalogue.call.container)
 
     def lines(self, x: str) -> Table:
         """The line in ``x`` for each model and level of the factors, with the rest at their means."""

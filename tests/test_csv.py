@@ -51,6 +51,11 @@ SPELLINGS = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 5),
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "a note of two lines": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"a\nb, c"\n'),
+    "stray quotes, unused": HEADER.replace("\n", ",note\n") + ROWS.replace("\n", ',"a, b" c\n'),
+    "quotes within quotes": "note,"
+    + HEADER
+    + "".join(f'"a\n""b"" c",{row}\n' for row in ROWS.splitlines()),
+    "a title in quotes": '"Sales" by store\n' + CLEAN,
     "title": "Sales, by store\nExported today\n\n" + CLEAN,
     "title and semicolons": "Sales, by store\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
@@ -121,6 +126,7 @@ def test_new_rows_find_their_keys(saved):
         ("x,y\n1,1\n2,2\n4,2\n".encode("utf-16"), "UTF-8"),
         ('x,y,note\n1,1,a\n2,2,"b\n4,2,c\n5,3,d\n', "'4,2,c' lies inside a quoted"),
         ("x,y\n" + "1,1\n" * 200 + "1,2,3,4,5\n", "more fields than the header"),
+        ('note,x,y\n"a" b,1,1\nc,"1"2,2\n', "'\"1\"2' has text after its closing quote"),
         ("", "empty"),
         (" \n\n", "empty"),
     ],

@@ -15,9 +15,7 @@ _PREVIEW_COLUMNS = 9
 _PRINTED_ROWS = 40
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
 _QUARTILES = [0, 0.25, 0.5, 0.75, 1]
-_AFTER_SEARCH = (
-    "The terms were chosen by a search, which these p-values ignore: they are too small."
-)
+AFTER_SEARCH = "The terms were chosen by a search, which these p-values ignore: they are too small."
 
 
 class Heading(NamedTuple):
@@ -136,9 +134,8 @@ def overview_html(heading: Heading, preview: pa.Table) -> str:
     body = "".join(f"<tr>{tagged('td', row)}</tr>" for row in rows)
     table = f"<table><thead><tr>{tagged('th', names)}</tr></thead><tbody>{body}</tbody></table>"
     content = tagged("div", heading.lines()) + table + tagged("div", _remainder(heading, preview))
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'  # A $ in a name is not TeX.
-    )
+    # The classes say that a $ in a name is not TeX.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
 def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any) -> Printed:
@@ -148,15 +145,8 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
     keys = glance.column_names[: glance.column_names.index("status")]
     lines += [f"{show(name)}: {show(fit[name], 200)}" for name in keys]
     if fit["df_resid"] is None:
-        return Printed(
-            "\n".join(
-                [
-                    *lines,
-                    "",
-                    f"No estimates: {fit['nobs']:,} usable rows, {fit['n_dropped']:,} dropped.",
-                ]
-            )
-        )
+        reason = f"No estimates: {fit['nobs']:,} usable rows, {fit['n_dropped']:,} dropped."
+        return Printed("\n".join([*lines, "", reason]))
     lines += ["", "Weighted residuals:" if heading.weights else "Residuals:"]
     if residuals is None:
         lines.append("These need the rows, which this Fit cannot read again.")
@@ -170,7 +160,7 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
         "",
         *_fit_lines(fit, heading.vcov != "classical"),
     ]
-    return Printed("\n".join([*lines, *[_AFTER_SEARCH] * heading.selected]))
+    return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))
 
 
 def _coefficient_lines(tidy: pa.Table) -> list[str]:
@@ -239,4 +229,4 @@ def spreads(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
 
 def summarise_many(heading: Heading, tidy: pa.Table, glance: pa.Table) -> Printed:
     lines = [*heading.lines(), "", "Across the models:", *_aligned(spreads(tidy, glance))]
-    return Printed("\n".join([*lines, *[_AFTER_SEARCH] * heading.selected]))
+    return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.engine.blocks import Block
 from fastols.engine.groups import GroupIndex, Keys
 from fastols.engine.reading import Reading
-from fastols.engine.reduce import VARIANTS_A_JOB, Plan, block_size, changed_rows, rows_worth_a_state
+from fastols.engine.reduce import Plan, block_size, changed_rows, in_jobs, rows_worth_a_state
 from fastols.engine.totals import Totals
 from fastols.formula.design import Model
 from fastols.frames.arrays import new_array, plain
@@ -145,11 +145,7 @@ class _Revisit:
         groups = np.flatnonzero(wanted.any(axis=1))
         self.index, wanted = GroupIndex(keys.take(groups)), wanted[groups]
         self.slots = _numbered(wanted)
-        columns = np.flatnonzero(wanted.any(axis=0))
-        self.jobs = [
-            columns[start : start + VARIANTS_A_JOB]
-            for start in range(0, len(columns), VARIANTS_A_JOB)
-        ]
+        self.jobs = in_jobs(np.flatnonzero(wanted.any(axis=0)))
 
     def map(
         self, title: str, work: Callable[[Rows, Ints, Ints], Outcome]

@@ -88,7 +88,7 @@ def summaries(reading: Reading, names: Sequence[str]) -> tuple[Keys, dict[str, F
 
     found = np.stack(list(ordered_map(work, names, reading.threads)), axis=2)
     keys = block.runs.keys
-    if (order := keys.sort_order(list(map(reading.scan.categories.get, reading.by)))) is not None:
+    if (order := keys.sort_order(reading.key_categories)) is not None:
         keys, found = keys.take(order), found[:, order]
     columns = dict(zip(("nobs", "n_missing", "mean", "sd", *QUANTILES), found, strict=True))
     return keys, columns | {name: columns[name].astype(np.int64) for name in ("nobs", "n_missing")}

@@ -88,9 +88,8 @@ def diagnose(reading: Reading, keys: Keys, fitted: Fitted) -> dict[str, Floats]:
     ):
         models = piece.models
         auxiliary.add(piece.auxiliary, models)
-        piece.sums[4] += np.nan_to_num(
-            (piece.ends[0] - last[models]) ** 2
-        )  # The step between blocks.
+        step_between_blocks = piece.ends[0] - last[models]
+        piece.sums[4] += np.nan_to_num(step_between_blocks**2)
         sums[:, models] += piece.sums
         peaks[:, models] = np.fmax(peaks[:, models], piece.peaks)
         last[models] = piece.ends[1]

@@ -63,7 +63,7 @@ def _sort_indices(columns: Sequence[pa.Array]) -> Ints:
 def _leading_bytes(text: pa.Array) -> NDArray[np.uint64]:
     """The first eight bytes in which any two texts differ, as integers that sort alike."""
     ends = pc.min_max(text.view(pa.large_binary()))
-    shared = len(commonprefix([ends["min"].as_py(), ends["max"].as_py()]))
+    shared = len(commonprefix([ends["min"].as_py(), ends["max"].as_py()]))  # noqa: RUF071
     heads = pc.binary_slice(text.view(pa.large_binary()), shared, shared + 8)
     padded = pc.ascii_rpad(heads.view(pa.large_string()), 8, "\0")
     return np.frombuffer(padded.buffers()[2], ">u8", len(text)).astype(np.uint64)
@@ -136,6 +136,15 @@ def number_keys(
         keys, places = keys.take(order), ranks[places]
     edges = accumulate((some.size for some in many), initial=0)
     return keys, [places[start:stop] for start, stop in pairwise(edges)]
+
+
+def sorted_groups(
+    columns: Sequence[pa.Array], size: int, categories: Sequence[pa.Array | None]
+) -> tuple[Keys, Ints]:
+    """The distinct keys of some rows, sorted; and each row's place among them."""
+    runs = group_rows(columns, size)
+    keys, (places,) = number_keys([runs.keys], categories)
+    return keys, places[runs.of_rows()]
 
 
 def _comparable(column: pa.Array) -> pa.Array:

@@ -7,9 +7,7 @@ from pathlib import Path
 from fastols.errors import DataError
 
 _ALWAYS_FINE = 2**27
-_RESERVED = (
-    5 * 2**29
-)  # The address space that libraries, threads and allocators map without using it.
+_RESERVED = 5 * 2**29  # Address space that libraries, threads and allocators map but do not use.
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

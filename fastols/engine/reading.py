@@ -59,6 +59,11 @@ class Reading:
         held.source, held.ordered, held._grouped = open_source(table), [], {}
         return held
 
+    @property
+    def key_categories(self) -> list[pa.Array | None]:
+        """The order of each key column that has its own, as far as the rows have been read."""
+        return list(map(self.scan.categories.get, self.by))
+
     def on_one_thread(self) -> "Reading":
         alone = copy.copy(self)
         alone.threads = 1
@@ -200,7 +205,7 @@ class Reading:
 
 
 def _probe(table: pa.Table, by: Sequence[str]) -> Runs:
-    keys = table.select(by or [0]).slice(table.num_rows // 2, 256)
+    keys = (table.select(by) if by else table.select([0])).slice(table.num_rows // 2, 256)
     return Block.of(keys, by).runs
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,9 @@ from fastols.kernels.compiler import Ints
 from fastols.kernels.state import State
 from fastols.kernels.tiles import Rows
 
-VARIANTS_A_JOB = 256
+Variants = TypeVar("Variants", range, Ints)
+
+_VARIANTS_A_JOB = 256
 _FEW_ROWS = 2**18
 
 
@@ -53,12 +56,10 @@ class Plan:
         return self.loader.load(block, variants, learnt)
 
 
-def variant_ranges(design: Design) -> list[range]:
-    count = design.n_variants
-    return [
-        range(start, min(count, start + VARIANTS_A_JOB))
-        for start in range(0, count, VARIANTS_A_JOB)
-    ]
+def in_jobs(variants: Variants) -> list[Variants]:
+    """Cut a list of variants into as many as one job takes."""
+    starts = range(0, len(variants), _VARIANTS_A_JOB)
+    return [variants[start : start + _VARIANTS_A_JOB] for start in starts]
 
 
 def rows_worth_a_state(design: Design) -> int:
@@ -68,7 +69,7 @@ def rows_worth_a_state(design: Design) -> int:
 
 def block_size(reading: Reading, design: Design) -> int:
     width = (
-        len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, VARIANTS_A_JOB)
+        len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, _VARIANTS_A_JOB)
     )
     n_rows, at_least = reading.scan.n_rows or 0, 0
     if n_rows > _FEW_ROWS and _needs_no_copies(reading, design):
@@ -101,15 +102,19 @@ def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Redu
 
 def _jobs(plans: Sequence[Plan]) -> list[tuple[int, range]]:
     """A plan's number, and a range of its variants."""
-    return [(k, some) for k, plan in enumerate(plans) for some in variant_ranges(plan.design)]
+    return [
+        (k, some) for k, plan in enumerate(plans) for some in in_jobs(range(plan.design.n_variants))
+    ]
 
 
 def _bytes_a_group(plans: Sequence[Plan]) -> int:
     return sum(plan.loader.bytes_a_state * plan.design.n_variants for plan in plans)
 
 
-def _sorted_by(reading: Reading) -> list[pa.Array | None]:
-    return list(map(reading.scan.categories.get, reading.by))
+class _Placed(NamedTuple):
+    block: Block
+    groups: Ints  # Of its runs.
+    continued: Ints  # The runs whose groups began in an earlier block.
 
 
 def _reduce_in_place(reading: Reading, plans: Sequence[Plan], factored: bool, size: int) -> Reduced:
@@ -118,36 +123,40 @@ def _reduce_in_place(reading: Reading, plans: Sequence[Plan], factored: bool, si
     So the groups are found first, and a block writes straight to the states of those that it begins.
     """
     blocks = list(reading.map("Grouping", lambda block, _: block, size))
-    keys, groups = number_keys([block.runs.keys for block in blocks], _sorted_by(reading))
+    keys, groups = number_keys([block.runs.keys for block in blocks], reading.key_categories)
     check_memory(keys.size, _bytes_a_group(plans))
     states = [plan.loader.new_state(keys.size * plan.design.n_variants) for plan in plans]
     begun, tasks = np.zeros(keys.size, np.bool_), []
     for block, own in zip(blocks, groups, strict=True):
-        tasks.append((block.size, partial(tuple, (block, own, np.flatnonzero(begun[own])))))
+        tasks.append((block.size, partial(_Placed, block, own, np.flatnonzero(begun[own]))))
         begun[own] = True
 
-    def work(task: tuple[Block, Ints, Ints], job: tuple[int, range]) -> tuple[int, State, Ints]:
-        (block, own, continued), (k, variants) = task, job
-        rows, _alive = plans[k].load(block, variants)
-        slots = own[:, None] * plans[k].design.n_variants + variants
-        targets = slots[continued].ravel()
-        piece = plans[k].loader.new_state(len(targets))
-        if len(continued) < len(own):
-            slots[continued] = -1
-            accumulate(rows, block.runs.starts, slots, states[k], factored)
-        if len(continued):
-            slots.fill(-1)
-            slots[continued] = np.arange(piece.size).reshape(-1, len(variants))
-            some = slice(continued[0], continued[-1] + 1)
-            accumulate(
-                rows, block.runs.starts[some.start : some.stop + 1], slots[some], piece, factored
-            )
-        return k, piece, targets
+    def work(placed: _Placed, job: tuple[int, range]) -> tuple[int, State, Ints]:
+        return job[0], *_reduce_placed(placed, plans[job[0]], job[1], states[job[0]], factored)
 
     totals = [Totals(state, factored, started=True) for state in states]
     for k, piece, targets in reading.map_blocks("Fitting", work, tasks, _jobs(plans)):
         totals[k].add(piece, targets)
     return Reduced(keys, states)
+
+
+def _reduce_placed(
+    placed: _Placed, plan: Plan, variants: range, states: State, factored: bool
+) -> tuple[State, Ints]:
+    """Write the states that a block begins. Returns those that it continues, and their slots."""
+    block, groups, continued = placed
+    rows, _alive = plan.load(block, variants)
+    slots = groups[:, None] * plan.design.n_variants + np.arange(variants.start, variants.stop)
+    targets = slots[continued].ravel()
+    piece = plan.loader.new_state(len(targets))
+    if len(continued) < len(groups):
+        slots[continued] = -1
+        accumulate(rows, block.runs.starts, slots, states, factored)
+    if len(continued):
+        slots = np.full((continued[-1] + 1, len(variants)), -1)
+        slots[continued] = np.arange(piece.size).reshape(-1, len(variants))
+        accumulate(rows, block.runs.starts[: len(slots) + 1], slots, piece, factored)
+    return piece, targets
 
 
 def _reduce_and_merge(
@@ -177,7 +186,7 @@ def _reduce_and_merge(
         fields = map(reading.scan.schema.field, reading.by)
         keys = Keys([canonical(pa.nulls(0, field.type)) for field in fields], 0)
         return Reduced(keys, [plan.loader.new_state(0) for plan in plans])
-    keys, states = merge_reduced(pieces, factored, reading.threads, _sorted_by(reading))
+    keys, states = merge_reduced(pieces, factored, reading.threads, reading.key_categories)
     by_plan = groupby(zip(jobs, states, strict=True), lambda pair: pair[0][0])
     return Reduced(keys, [_side_by_side([s for _, s in own], keys.size) for _, own in by_plan])
 

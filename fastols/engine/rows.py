@@ -117,10 +117,8 @@ class RowPass:
         width = len(self.loader.design.inputs) + outputs
         if self.row_models.maps.size and reading.in_long_runs():
             width *= 4  # What is made of the outputs then finds them in the cache.
-        elif (
-            len(self.lanes) == 1 and len(self.names) <= 2
-        ):  # Little is made, so read as the fit did.
-            return block_size(reading, self.loader.design)
+        elif len(self.lanes) == 1 and len(self.names) <= 2:
+            return block_size(reading, self.loader.design)  # Little is made: read as the fit did.
         return reading.block_size(width)
 
     def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:

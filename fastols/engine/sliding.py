@@ -153,7 +153,7 @@ class Sliding:
         like, first = self.loader.new_state(0), 0
         size = sum(stop - start for start, stop in pieces)
         singles = State.empty(size + 1, like.moments.shape[2], like.seen.shape[1], 0, new_array)
-        singles.put(size, State(0, 0, 0, 0))
+        singles.put([size], singles.cleared())
         for start, stop in pieces:
             edges = np.arange(stop - start + 1)
             accumulate(self.rows_from(start), edges, first + edges[:-1, None], singles, False)

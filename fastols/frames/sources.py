@@ -172,9 +172,7 @@ class _Polars(Source):
             return Scan.of(
                 export(polars.DataFrame(list(map(self.frame.get_column, wanted.columns))))
             )
-        position = {
-            name: index for index, name in enumerate(names)
-        }  # A name may look like a regex.
+        position = {name: k for k, name in enumerate(names)}  # A name may look like a regex.
         lazy = self.frame.select(polars.nth([position[name] for name in wanted.columns]))
         schema = export(polars.DataFrame(schema=lazy.collect_schema())).schema
         return Scan(schema, lambda size: map(export, lazy.collect_batches(chunk_size=size)))

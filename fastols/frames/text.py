@@ -115,17 +115,37 @@ class _Layout:
         header = _find_header(rows, mentioned)
         return cls(path, separator, header, rows[header])
 
-    def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """Some columns of the rows below the header, as trimmed text, without the empty rows."""
+    def _places(self, columns: Sequence[str]) -> list[int]:
         try:
-            places = [self.names.index(Names(self.names).find(name)) for name in columns]
+            return [self.names.index(name) for name in map(Names(self.names).find, columns)]
         except DataError as error:
             raise DataError(f"In {self.path}: {error}") from None
+
+    def refuse_text_after_quotes(self, columns: Sequence[str]) -> None:
+        """Splitting would drop some of it, and so read "1"2 as 1."""
+        ends, quoted = self.separator, '(?:[^"]|"")*"'
+        cells = f"""regexp_extract_all(line || '{ends}', '( *"{quoted}[^{ends}]*|[^{ends}]*)[{ends}]', 1)"""
+        query = f"""
+            SELECT unnest(list_select({cells}, ?)) AS cell FROM (FROM {_LINES} OFFSET {self.header_row + 1})
+            WHERE CASE WHEN contains(line, '"') THEN regexp_matches(line, '[^{ends}" ] *"+ *[^{ends}" ]') END
+        """
+        query = f"""FROM ({query}) WHERE regexp_matches(cell, '^ *"[^{ends}"]{quoted} *[^" ]') LIMIT 1"""
+        places = [place + 1 for place in self._places(columns)]
+        with _connection(self.path) as connection:
+            found = connection.execute(query, [places, glob.escape(self.path)]).fetchone()
+        if found:
+            raise DataError(
+                f"In {self.path}, {shorten(found[0])} has text after its closing quote. "
+                "Put the whole value in quotes, and double any quote within it."
+            )
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Some columns of the rows below the header, as trimmed text, without the empty rows."""
         arguments = [glob.escape(self.path), _text_columns(len(self.names)), self.separator]
         with _connection(self.path) as connection:
-            for batch in connection.sql(self._query(places), params=arguments).to_arrow_reader(
-                2**17
-            ):
+            for batch in connection.sql(
+                self._query(self._places(columns)), params=arguments
+            ).to_arrow_reader(2**17):
                 *texts, extra, swallowed = batch.columns
                 self._refuse_misfits(extra.drop_null(), swallowed.drop_null())
                 yield pa.table(list(map(pc.utf8_trim_whitespace, texts)), list(columns))
@@ -168,6 +188,8 @@ class TextFiles(Source):
     def scan(self, wanted: Wanted) -> Scan:
         layouts = [_Layout.find(path, self.mentioned) for path in self.paths]
         columns = [_Column(name, wanted) for name in wanted.columns]
+        for layout in layouts:
+            layout.refuse_text_after_quotes(wanted.columns)
 
         def texts() -> Iterator[list[pa.ChunkedArray]]:
             for layout in layouts:

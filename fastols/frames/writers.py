@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastols.errors import DataError
-from fastols.frames.arrays import is_text, plain_type
+from fastols.frames.arrays import from_numpy, from_texts, is_text, plain_type
 
 _FORMATS = (".parquet", ".csv", ".jsonl", ".ndjson")
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
@@ -82,12 +83,16 @@ def write_table(reader: pa.RecordBatchReader, path: str) -> None:
 
 def _write_file(reader: pa.RecordBatchReader, path: str) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
-        if path.lower().endswith(".parquet"):
-            with pq.ParquetWriter(file, reader.schema) as writer:
-                for batch in reader:
-                    writer.write_batch(batch)
-        else:
-            (_write_csv if path.lower().endswith(".csv") else _write_json_lines)(reader, file)
+        writers = {".parquet": _write_parquet, ".csv": _write_csv}
+        writers.get(Path(path).suffix.lower(), _write_json_lines)(reader, file)
+
+
+def _write_parquet(reader: pa.RecordBatchReader, file: Any) -> None:
+    # Trying a dictionary for computed numbers takes longer than writing them.
+    repeating = [field.name for field in reader.schema if not pa.types.is_floating(field.type)]
+    with pq.ParquetWriter(file, reader.schema, use_dictionary=repeating) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
 
 
 def _defused(text: pa.Array) -> pa.Array:
@@ -105,7 +110,7 @@ def _write_csv(reader: pa.RecordBatchReader, file: Any) -> None:
     from pyarrow import csv
 
     kinds = list(map(_csv_type, reader.schema))
-    names = _defused(pa.array(reader.schema.names)).to_pylist()
+    names = _defused(from_texts(tuple(reader.schema.names))).to_pylist()
     with csv.CSVWriter(file, pa.schema(zip(names, kinds, strict=True))) as writer:
         for batch in reader:
             columns = (column.cast(kind) for column, kind in zip(batch.columns, kinds, strict=True))
@@ -126,4 +131,6 @@ def _write_json_lines(reader: pa.RecordBatchReader, file: Any) -> None:
         for batch in reader:
             connection.register("batch", pa.table(batch.columns, numbered))
             lines = connection.sql(query, params=reader.schema.names).to_arrow_table().column(0)
-            file.write("".join(lines.to_pylist()).encode())
+            lines = lines.cast(pa.large_string()).combine_chunks()
+            whole = pa.ListArray.from_arrays(from_numpy(np.array([0, len(lines)], np.int32)), lines)
+            file.write(pc.binary_join(whole, pa.scalar("", lines.type))[0].as_buffer())

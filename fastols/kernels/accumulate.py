@@ -1,6 +1,7 @@
 """Reduce runs of rows to states: by cross-products, or by Householder reflections."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,6 +75,12 @@ from fastols.kernels.vectors import (
 )
 
 
+class _Room(NamedTuple):
+    piece: State  # One, for a tile's rows.
+    tile: Floats
+    row: Floats
+
+
 def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: bool) -> None:
     """Reduce each run of rows, in each variant, to the state in its slot. Skip a slot of -1."""
     columns, (short, long) = states.moments.shape[2], split_runs(starts, states.triangle.shape[1])
@@ -83,23 +90,21 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
     if len(long):
         reduce = reduce_by_reflections if factored else reduce_by_cross_products
         reduce(
-            rows, starts, long, slots, states, states.like(1), new_tile(columns), np.empty(columns)
+            rows,
+            starts,
+            long,
+            slots,
+            states,
+            _Room(states.like(1), new_tile(columns), np.empty(columns)),
         )
 
 
 @kernel
 def reduce_by_cross_products(
-    rows: Rows,
-    starts: Ints,
-    runs: Ints,
-    slots: Ints,
-    states: State,
-    spare: State,
-    tile: Floats,
-    row: Floats,
+    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, room: _Room
 ) -> None:
     """Each tile becomes a state of its own, which is merged into the run's."""
-    piece = state_of(spare, 0)
+    piece, tile, row = state_of(room.piece, 0), room.tile, room.row
     for run in runs:
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count, again = min(TILE_ROWS, starts[run + 1] - start), False
@@ -121,16 +126,9 @@ def reduce_by_cross_products(
 
 @kernel
 def reduce_by_reflections(
-    rows: Rows,
-    starts: Ints,
-    runs: Ints,
-    slots: Ints,
-    states: State,
-    spare: State,
-    tile: Floats,
-    row: Floats,
+    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, room: _Room
 ) -> None:
-    piece = state_of(spare, 0)
+    piece, tile, row = state_of(room.piece, 0), room.tile, room.row
     for run in runs:
         for variant in range(slots.shape[1]):
             if slots[run, variant] < 0:

@@ -112,7 +112,7 @@ def _hash(a: int, b: int) -> int:
     mixed = np.uint64(a) * _ODD
     mixed = ((mixed ^ (mixed >> np.uint64(32))) + np.uint64(b)) * _OTHER_ODD
     mixed = (mixed ^ (mixed >> np.uint64(32))) * _ODD
-    return np.int64(mixed ^ (mixed >> np.uint64(32)))
+    return np.int64(mixed ^ (mixed >> np.uint64(32)))  # type: ignore[return-value]
 
 
 @routine
@@ -130,7 +130,7 @@ def _word(data: int, at: int, stop: int, end: int) -> int:
         return int64_at(data + at, 0) & ((1 << (4 * length) << (4 * length)) - 1)
     word = 0
     for k in range(length):
-        word |= np.int64(byte_at(data, at + k)) << (8 * k)
+        word |= int(byte_at(data, at + k)) << (8 * k)
     return word
 
 

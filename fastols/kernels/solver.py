@@ -127,9 +127,8 @@ def solve_models(
         view(room.tile, like),
     )
     for first in range(0, len(states.counts), n_models(like)):
-        models = minimum(
-            positions(first, like), len(states.counts) - 1
-        )  # The last fills spare lanes.
+        last = len(states.counts) - 1  # It fills any spare lanes.
+        models = minimum(positions(first, like), last)
         gather_state(states, models, state)
         if first < len(noise):
             gather(noise, minimum(models, len(noise) - 1), scratch.noise)
@@ -162,9 +161,8 @@ def cholesky(state: State, redundant: Flags) -> None:
 
     A constant column, or one known to be ``redundant`` given the earlier ones, gets a row of zeros.
     """
-    triangle = (
-        state.triangle
-    )  # Rᵀ is kept below the diagonal meanwhile, so that sums run along rows.
+    # Rᵀ is kept below the diagonal meanwhile, so that sums run along rows.
+    triangle = state.triangle
     for i in range(len(triangle)):
         varies = (state.moments[LOW, i] < state.moments[HIGH, i]) & (not redundant[i])
         rest = triangle[i, i] - dot(triangle[i], triangle[i], 0, i)

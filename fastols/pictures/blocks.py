@@ -9,9 +9,6 @@ from matplotlib.figure import Figure
 from fastols.display.canvas import png_of
 from fastols.display.shapes import Cells, Image
 from fastols.display.text import show, show_p
-from fastols.engine import diagnosis
-from fastols.results import model_tables
-from fastols.results.catalogue import Catalogue
 
 NO_ROWS = "Checks of the residuals need the rows, which this Fit cannot read again."
 STATUS_MEANINGS = {
@@ -48,13 +45,6 @@ CHECKS = {
         "One row moves the fit a long way. Check it, and fit again without it.",
     ),
 }
-
-
-def diagnose(catalogue: Catalogue) -> pa.Table:
-    reading = catalogue.reading()
-    return catalogue.table(
-        lambda part: model_tables.diagnose(part, diagnosis.diagnose(reading, catalogue.keys, part))
-    )
 
 
 def image(figure: Figure, description: str) -> Image:

@@ -12,7 +12,7 @@ from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.shapes import Band, Curves, Legend
 from fastols.display.text import Heading
 from fastols.engine.buffers import doubles
-from fastols.engine.groups import group_rows
+from fastols.engine.groups import sorted_groups
 from fastols.engine.ordering import ranks_of
 from fastols.errors import DataError
 from fastols.formula.expressions import NUMERIC
@@ -70,7 +70,8 @@ def _timeline(
 ) -> _Timeline:
     rows = np.flatnonzero(modelled)
     chosen = from_numpy(rows)
-    groups = _group_numbers([keys[name].take(chosen) for name in by.column_names], len(rows))
+    columns = [keys[name].take(chosen) for name in by.column_names]
+    _, groups = sorted_groups(columns, len(rows), list(map(_categories, columns)))
     if order_by is None:
         order = np.argsort(groups, kind="stable")
         places = np.arange(len(rows)) - np.searchsorted(groups[order], groups[order])
@@ -89,13 +90,6 @@ def _timeline(
 
 def _categories(column: pa.Array) -> pa.Array | None:
     return plain(column.dictionary) if is_ordered(column.type) else None
-
-
-def _group_numbers(keys: Sequence[pa.Array], size: int) -> Ints:
-    """The place of each row's group, in the order of the keys."""
-    runs = group_rows(keys, size)
-    order = runs.keys.sort_order(list(map(_categories, keys)))
-    return runs.of_rows() if order is None else np.argsort(order)[runs.of_rows()]
 
 
 def _each_group(whole: Band, starts: Ints) -> Sequence[Band]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.display import page
 from fastols.display.shapes import Section
-from fastols.display.text import Heading
+from fastols.display.text import AFTER_SEARCH, Heading
 from fastols.frames.writers import replacing
 from fastols.pictures.estimates import Estimates
 from fastols.pictures.report_many import sections_of_many
@@ -14,16 +14,14 @@ from fastols.pictures.report_one import sections_of_one
 from fastols.pictures.subject import Subject
 from fastols.results.catalogue import Catalogue
 
-_AFTER_SEARCH = "The terms were chosen by a search, so the p-values and intervals are too small."
-
 
 def write_report(catalogue: Catalogue, heading: Heading, path: str | os.PathLike[str]) -> None:
     # The destination is checked first, so that a bad one costs no drawing.
-    with replacing(path, catalogue.source.paths if catalogue.source else ()) as scratch:
+    with replacing(path, catalogue.paths) as scratch:
         title, *about = heading.lines()
         with np.errstate(all="ignore"):
             sections = _sections(catalogue)
-        about += [_AFTER_SEARCH] * heading.selected
+        about += [AFTER_SEARCH] * heading.selected
         scratch.write_text(page.render(title, about, sections), "utf-8")
 
 

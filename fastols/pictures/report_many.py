@@ -12,7 +12,7 @@ from fastols.frames.arrays import buffer_of, contiguous
 from fastols.kernels.compiler import Floats, Ints
 from fastols.pictures import blocks
 from fastols.pictures.estimates import Estimates, plot_estimates, plot_spreads
-from fastols.pictures.subject import has_rows, numbers
+from fastols.pictures.subject import numbers
 from fastols.results import model_tables
 
 _NAMED = 10
@@ -23,7 +23,7 @@ _SD_PER_MAD = 1.4826
 def sections_of_many(estimates: Estimates) -> list[Section]:
     catalogue = estimates.catalogue
     glance = catalogue.table(model_tables.glance)
-    checks = blocks.diagnose(catalogue) if has_rows(catalogue) else None
+    checks = model_tables.diagnose(catalogue) if catalogue.has_rows else None
     statuses = [
         [status, f"{count:,}", blocks.STATUS_MEANINGS[status].split(". ")[0].rstrip(".")]
         for status, count in catalogue.status_counts().items()

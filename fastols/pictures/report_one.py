@@ -10,7 +10,7 @@ from fastols.pictures import blocks
 from fastols.pictures.curves import plot_fit
 from fastols.pictures.diagnostics import plot_diagnostics, plot_vif
 from fastols.pictures.sentences import explain
-from fastols.pictures.subject import LEVEL, Subject, has_rows, key_name, key_table
+from fastols.pictures.subject import LEVEL, Subject, key_name, key_table
 from fastols.results import model_tables
 
 _GLANCE = {"nobs": "Rows", "n_dropped": "Dropped", "r_squared": "R²"}
@@ -27,7 +27,7 @@ def sections_of_one(subject: Subject) -> list[Section]:
     if not subject.fitted.has_estimates[0]:
         return [_overview(subject)]
     sections = [_overview(subject), _coefficients(subject), _anova(subject)]
-    if has_rows(subject.catalogue):
+    if subject.catalogue.has_rows:
         assumptions = _assumptions(subject)  # First, since it raises if the rows have changed.
         sections += [Section("Fit", [_picture(plot_fit, subject, "The rows and the fit")])]
         sections += [assumptions]
@@ -78,7 +78,7 @@ def _anova(subject: Subject) -> Section:
 
 
 def _assumptions(subject: Subject) -> Section:
-    (found,) = blocks.diagnose(subject.catalogue).to_pylist()
+    (found,) = model_tables.diagnose(subject.catalogue).to_pylist()
     flags = found["flags"].split(", ")
     rows, advice = [["Assumption", "Check", "Value", "Result"]], []
     for name, (assumption, check, remedy) in blocks.CHECKS.items():

@@ -41,10 +41,6 @@ def key_name(keys: pa.Table, row: int) -> str:
     return ", ".join(show(value if value is None else str(value), 80) for value in values)
 
 
-def has_rows(catalogue: Catalogue) -> bool:
-    return catalogue.source is not None and catalogue.source.rereadable
-
-
 def on_axis(values: Floats, kind: pa.DataType | None) -> np.ndarray:
     """Days as dates, if that is what their column holds."""
     if kind is not None and (pa.types.is_date(kind) or pa.types.is_timestamp(kind)):

@@ -53,6 +53,11 @@ class Call:
     listed: bool = False  # Whether formulas were given as a list, and so are a key.
     placed: bool = False  # Whether a search kept runners-up, and so ``place`` is a key.
 
+    def reading(self, source: Source, wanted: Wanted | None = None) -> Reading:
+        """A view of some rows under these arguments."""
+        progress = Progress(self.progress)
+        return Reading(source, wanted or self.wanted, self.by, self.subset, self.threads, progress)
+
 
 class Entries(NamedTuple):
     """The rows that one formula's models have in a table: ``each`` for a model, less any not ``present``."""
@@ -82,6 +87,10 @@ class Catalogue:
     def paths(self) -> list[str]:
         """The files that the rows came from, which no output may replace."""
         return [*self.merged_paths, *(self.source.paths if self.source else ())]
+
+    @property
+    def has_rows(self) -> bool:
+        return self.source is not None and self.source.rereadable
 
     @cached_property
     def key_columns(self) -> list[tuple[pa.Field, pa.Array]]:
@@ -206,9 +215,7 @@ class Catalogue:
             columns=[*call.wanted.columns, *added],
             labels=[*call.wanted.labels, *added],
         )
-        reading = Reading(
-            self.source, wanted, call.by, call.subset, call.threads, Progress(call.progress)
-        )
+        reading = call.reading(self.source, wanted)
         for field in call.schema:
             if plain_type(reading.scan.schema.field(field.name).type) != plain_type(field.type):
                 raise DataError(

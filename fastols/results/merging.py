@@ -12,8 +12,6 @@ from fastols.engine.fitting import Request, fit_formulas
 from fastols.engine.groups import Keys
 from fastols.engine.levels import in_order, with_baseline
 from fastols.engine.loading import Loader
-from fastols.engine.progress import Progress
-from fastols.engine.reading import Reading
 from fastols.engine.totals import Reduced, merge_reduced
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Design, Levels, Model, build_models
@@ -51,9 +49,7 @@ def add_rows(catalogue: Catalogue, data: Any) -> Catalogue:
         )
     call = catalogue.call
     source = Matched(open_source(data, call.wanted.columns), call.schema, call.by)
-    reading = Reading(
-        source, call.wanted, call.by, call.subset, call.threads, Progress(call.progress)
-    )
+    reading = call.reading(source)
     reading.scan.categories |= catalogue.categories
     levels = {part.model.formula: part.model.design.levels for part in catalogue.parts}
     keys, parts = fit_formulas(

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine import curves
+from fastols.engine import curves, diagnosis
 from fastols.engine.buffers import doubles
-from fastols.engine.groups import group_rows
+from fastols.engine.groups import group_rows, stable_order
 from fastols.errors import DataError, shorten, suggest
 from fastols.formula.design import Model, level_label
 from fastols.formula.hypotheses import read_hypotheses
@@ -25,7 +25,7 @@ from fastols.inference.goodness import fit_statistics
 from fastols.inference.status import STATUSES
 from fastols.kernels.compiler import Floats
 from fastols.kernels.state import DROPPED
-from fastols.results.catalogue import Entries
+from fastols.results.catalogue import Catalogue, Entries
 
 # A column of diagnose() is flagged above or below these.
 FLAGGED_ABOVE = {"max_vif": 5.0, "max_cooks_d": 1.0}
@@ -68,15 +68,11 @@ def check_terms(terms: Sequence[str], models: Sequence[Model]) -> None:
 
 
 def tidy(fitted: Fitted, level: float, terms: Sequence[str] | None) -> Entries:
-    names, picked = fitted.model.names, slice(None)
+    picked: Any = slice(None)
     if terms is not None:
-        wanted = set(terms)
-        picked = [
-            k
-            for k, one in enumerate(fitted.model.coefficients)
-            if {one.name, one.term.label} & wanted
-        ]  # type: ignore[assignment]
-        names = [names[k] for k in picked]  # type: ignore[attr-defined]
+        listed = enumerate(fitted.model.coefficients)
+        picked = [k for k, one in listed if one.name in terms or one.term.label in terms]
+    names = np.array(fitted.model.names, object)[picked].tolist()
     columns = {
         "term": _cycled(names, fitted.size),
         **coefficient_statistics(fitted, STATISTICS, level, picked),
@@ -89,7 +85,7 @@ def with_adjusted(table: pa.Table, method: str) -> pa.Table:
     """Add ``p_adjusted`` to a tidy table, taking each coefficient's tests as one family."""
     p, adjusted = doubles(contiguous(table.column("p_value"))), np.empty(table.num_rows)
     runs = group_rows([contiguous(table.column("term"))], table.num_rows)
-    for rows in np.split(np.argsort(runs.of_rows(), kind="stable"), runs.starts[1:-1]):
+    for rows in np.split(stable_order(runs.of_rows()), runs.starts[1:-1]):
         adjusted[rows] = adjust_p_values(p[rows], method)
     names = ["p_adjusted_" if name == "p_adjusted" else name for name in table.column_names]
     table = table if names == table.column_names else table.rename_columns(names)
@@ -177,7 +173,13 @@ def wald_test(fitted: Fitted, hypotheses: Sequence[str]) -> Entries:
     return Entries({**result, "df": Whole(result["df"])})
 
 
-def diagnose(fitted: Fitted, found: dict[str, Floats]) -> Entries:
+def diagnose(catalogue: Catalogue) -> pa.Table:
+    """The whole table, as it needs the rows and the keys."""
+    reading, keys = catalogue.reading(), catalogue.keys
+    return catalogue.table(lambda part: _flagged(part, diagnosis.diagnose(reading, keys, part)))
+
+
+def _flagged(fitted: Fitted, found: dict[str, Floats]) -> Entries:
     raised = {name: found[name] < limit for name, limit in FLAGGED_BELOW.items()}
     raised |= {name: found[name] > limit for name, limit in FLAGGED_ABOVE.items()}
     codes = sum(flags * 2**bit for bit, flags in enumerate(raised.values()))

@@ -1,6 +1,7 @@
 """Apply fitted models to new rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,6 @@ import pyarrow.compute as pc
 from fastols.engine.blocks import Block
 from fastols.engine.groups import Keys
 from fastols.engine.inputs import Inputs
-from fastols.engine.progress import Progress
-from fastols.engine.reading import Reading
 from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Input
@@ -80,7 +79,7 @@ class Predictor:
             source.names[:1]
         )
         wanted = Wanted(columns, call.by, [*call.wanted.labels, *kept])
-        self.reading = Reading(source, wanted, call.by, None, call.threads, Progress(call.progress))
+        self.reading = replace(call, subset=None).reading(source, wanted)
 
         maps = None
         if fitted.sandwich is not None:  # A variance is uᵀ·meat·u.
@@ -169,7 +168,7 @@ class Predictor:
             outside[unknown] = np.where(outside[unknown] == 1, 1.0, np.nan)
         found = {"predicted": predicted, "se_fit": error}
         if self.t is not None:
-            half_width = self._half_width(view, error)
+            half_width = self._half_width(view, error, self.t)
             found["lower"] = np.subtract(predicted, half_width, out=new_array(len(error)))
             found["upper"] = np.add(predicted, half_width, out=half_width)
         error *= view.spread(self.sigma)
@@ -178,14 +177,14 @@ class Predictor:
         status = view.inputs.block.runs.spread(self.status[view.models])
         return found | {"extrapolated": outside, "status": status}
 
-    def _half_width(self, view: View, unit_error: Floats) -> Floats:
+    def _half_width(self, view: View, unit_error: Floats, t: Floats) -> Floats:
         width, weights = (
             np.square(unit_error, out=new_array(len(unit_error))),
             self.fitted.model.design.weights,
         )
         if self.interval == "prediction":  # A new row's own variance; a negative weight has none.
             width += 1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2
-        return np.multiply(np.sqrt(width, out=width), view.spread(self.t * self.sigma), out=width)
+        return np.multiply(np.sqrt(width, out=width), view.spread(t * self.sigma), out=width)
 
 
 def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, Flags]:

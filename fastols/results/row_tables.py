@@ -175,7 +175,7 @@ class Augmenter:
 
 def weighted_residuals(catalogue: Catalogue) -> Floats | None:
     """√w·r in the usable rows of a catalogue's one model, or ``None`` if the rows are out of reach."""
-    if catalogue.source is None or not catalogue.source.rereadable:
+    if not catalogue.has_rows:
         return None
 
     def work(view: View) -> Floats:

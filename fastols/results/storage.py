@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastols.engine.groups import Keys, group_rows, number_keys
+from fastols.engine.groups import Keys, sorted_groups
 from fastols.engine.loading import Loader
 from fastols.errors import DataError
 from fastols.formula.design import Model, build_models, find_factors
@@ -247,9 +247,7 @@ def _restore_keys(
         )
         for k, name in enumerate(call.by)
     ]
-    runs = group_rows(columns, table.num_rows)
-    keys, (places,) = number_keys([runs.keys], list(map(categories.get, call.by)))
-    return keys, places[runs.of_rows()]
+    return sorted_groups(columns, table.num_rows, list(map(categories.get, call.by)))
 
 
 def _restore_models(call: Call, stored: Mapping[str, Any]) -> dict[str, Model]:

@@ -13,7 +13,6 @@ from fastols.engine.groups import Keys
 from fastols.engine.inputs import Inputs
 from fastols.engine.levels import Usable, distinct_values
 from fastols.engine.loading import Loader
-from fastols.engine.progress import Progress
 from fastols.engine.reading import Reading
 from fastols.engine.reduce import Plan, reduce_rows
 from fastols.engine.totals import Reduced, merge_reduced, merge_stream
@@ -50,8 +49,7 @@ class Partition(Source):
 
 
 def _reading(call: Call, rows: Tables) -> Reading:
-    source = Partition(rows, call.schema)
-    return Reading(source, call.wanted, call.by, call.subset, call.threads, Progress(False))
+    return call.reading(Partition(rows, call.schema))
 
 
 def factor_values(
