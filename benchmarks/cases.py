@@ -83,6 +83,7 @@ def rolling(
     return Case(name, workload, call, (*rivals, *also), target)
 
 
+FIT_AND_RESIDUALS = fit_and("augment", columns=["fitted", "resid"])
 REPORT = (frames.ds_report, loops.sm_report)
 RESPONSES = (arrays.numpy_responses, loops.sm_responses)
 COLLINEAR = (frames.ds_report_unchecked, partial(loops.sm_report, rtol=1e-4))
@@ -106,7 +107,7 @@ TARGETS = [
         Case(f"coef-{name}", name, fit_and("coef"), (arrays.numpy_batched, loops.sm_coef), 2)
         for name in ("tiny", "typical", "wide", "single")
     ),
-    Case("residuals", "typical", fit_and("augment", columns=["fitted", "resid"]), RESIDUALS, 8),
+    Case("residuals", "typical", FIT_AND_RESIDUALS, RESIDUALS, 8),
     Case("augment", "typical", fit_and("augment"), INFLUENCE, 25),
     Case("vif", "typical", fit_and("vif"), (frames.statistics_vif, loops.sm_vif), 200),
     Case("hc3", "typical", partial(report, vcov="HC3"), HC3, 60),
@@ -127,7 +128,7 @@ METHODS = [
 ]
 
 SHAPES = ["lopsided", "predictors_15", "predictors_150", "predictors_1000"]
-SHAPES += ["text_keys", "date_keys", "float32", "integers", "chunks"]
+SHAPES += ["text_keys", "date_keys", "float32", "integers", "chunks", "two_keys"]
 
 OTHERS = [
     Case("pandas-typical", "typical", report, REPORT, convert=lambda table: table.to_pandas()),
@@ -145,6 +146,11 @@ OTHERS = [
         Case(f"report-{name.replace('_', '-')}", name, report, (frames.ds_report,))
         for name in SHAPES
     ),
+    Case("report-weights", "weights", partial(report, weights="w"), (frames.ds_report_weighted,)),
+    Case("report-nulls", "nulls", report, (frames.ds_report_messy,)),
+    Case("report-transforms", "transforms", report, (frames.ds_report_transformed,)),
+    Case("residuals-tiny", "tiny", FIT_AND_RESIDUALS, (frames.ds_residuals,)),
+    Case("residuals-shuffled", "shuffled", FIT_AND_RESIDUALS, (frames.ds_residuals,)),
     Case("report-levels-50", "levels_50", report, (frames.ds_report_dummies,)),
     Case("responses-20000", "responses_20000", fit_and("tidy"), RESPONSES),
     Case("responses-nulls", "responses_nulls", fit_and("tidy"), (loops.sm_responses,)),

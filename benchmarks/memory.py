@@ -19,7 +19,7 @@ def resident(field: str) -> int:
 
 def report_bytes(formula: str, data: pa.Table | str) -> int:
     fit = fastols.ols(formula, data, by="g")
-    return sum(table.nbytes for table in (fit.tidy(), fit.glance()))
+    return sum(kept.nbytes for kept in (*fit._catalogue.parts[0].state, fit.tidy(), fit.glance()))
 
 
 def peak(formula: str, path: str) -> int:
@@ -29,7 +29,7 @@ def peak(formula: str, path: str) -> int:
 
 
 def extra(formula: str, path: str) -> int:
-    """The rise above a table already in memory, less the result tables. It includes the state."""
+    """The rise above a table already in memory, less the state and the result tables."""
     with pa.OSFile(path) as file:
         table = pa.ipc.open_file(file).read_all()
     report_bytes(formula, table.slice(0, 50_000))  # Loads the kernels.

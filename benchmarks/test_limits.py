@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv
 
 from benchmarks.cases import report
 from benchmarks.timing import Job, measure, time_fastols
@@ -20,6 +21,15 @@ import fastols, numpy
 x, y = numpy.random.default_rng(0).standard_normal((2, 200))
 fit = fastols.ols("y ~ x", {"x": x, "y": y})
 fit.tidy(), fit.glance()
+"""
+
+POLARS_SCRIPT = """
+import sys, polars as pl, polars_ds as pds
+source, target = sys.argv[1:]
+rows = pl.scan_csv(source) if source.endswith(".csv") else pl.scan_parquet(source)
+xs = [pl.col(name) for name in rows.collect_schema() if name.startswith("x")]
+report = pds.lin_reg_report(*xs, target="y", add_bias=True).alias("report")
+rows.group_by("g").agg(report).explode("report").unnest("report").collect().write_parquet(target)
 """
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -60,6 +70,18 @@ def test_parquet(benchmark, scratch):
     race(benchmark, label, partial(report, workload, str(path)), partial(pq.read_table, path), 1.5)
 
 
+@pytest.mark.parametrize(
+    ("name", "suffix"), [("tiny", "parquet"), ("typical", "parquet"), ("text_keys", "csv")]
+)
+def test_command_line(benchmark, scratch, name, suffix):
+    workload, source, target = load(name), scratch / f"rows.{suffix}", scratch / "tidy.parquet"
+    (csv.write_csv if suffix == "csv" else pq.write_table)(workload.table, source)
+    command = "-m", "fastols", "fit", source, workload.formula, "--by", "g", "-o", target
+    label = f"`fastols fit` on a .{suffix} file of {workload.shape}, over a polars-ds script"
+    script = partial(python, "-c", POLARS_SCRIPT, source, target)
+    race(benchmark, label, partial(python, *command), script, 1)
+
+
 @linux_only
 @pytest.mark.parametrize("name", ["typical", "shuffled"])
 def test_extra_memory(benchmark, scratch, name):
@@ -68,7 +90,7 @@ def test_extra_memory(benchmark, scratch, name):
         writer.write_table(workload.table)
     report(workload, workload.table)  # Compiles here, so that the compiler's memory is not counted.
     share = memory(benchmark, "extra", workload.formula, path) / workload.table.nbytes
-    label = f"Extra memory of the `{name}` report, state included, as a share of the used columns"
+    label = f"Extra memory of the `{name}` report, beyond state and results, as a share of the used columns"
     record(benchmark, label, 100 * share, 25, "%")
 
 

@@ -12,7 +12,7 @@ import polars as pl
 
 BUDGET_SECONDS = 1.2
 SLOW_SECONDS = 2.5
-KEYS = ("g", "row", "term", "formula", "response", "predictor", "column", "x", "y")
+KEYS = ("g", "h", "row", "term", "formula", "response", "predictor", "column", "x", "y")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ SEED = 2718
 
 @dataclass(frozen=True)
 class Workload:
-    """A table of only the used columns, and the model to fit. The group key, if any, is `g`."""
+    """A table of only the used columns, and the model to fit. The keys, if any, are `g` and `h`."""
 
     table: pa.Table
     shape: str
@@ -21,8 +21,8 @@ class Workload:
     formula: str
 
     @cached_property
-    def by(self) -> str | None:
-        return "g" if "g" in self.table.column_names else None
+    def by(self) -> list[str]:
+        return [name for name in self.table.column_names if name in ("g", "h")]
 
     def names(self, prefix: str) -> list[str]:
         return [name for name in self.table.column_names if name.startswith(prefix)]
@@ -154,6 +154,29 @@ def in_chunks(base: Workload, rows: int) -> Workload:
     return replace(base, table=table, shape=f"{base.shape}, in chunks of {rows}")
 
 
+def with_two_keys(base: Workload) -> Workload:
+    outer, inner = np.divmod(base.table["g"].to_numpy(), 50)
+    table = base.table.set_column(0, "g", pa.array(outer)).append_column("h", pa.array(inner))
+    return replace(base, table=table, shape=f"{base.shape}, two keys")
+
+
+def with_weights(base: Workload) -> Workload:
+    weights = np.random.default_rng(SEED + 1).uniform(0.1, 2, len(base.table))
+    table = base.table.append_column("w", pa.array(weights))
+    return replace(base, table=table, shape=f"{base.shape}, weights")
+
+
+def with_nulls(base: Workload) -> Workload:
+    missing = np.random.default_rng(SEED + 1).random(len(base.table)) < 0.1
+    table = base.table.set_column(1, "x1", pa.array(base.table["x1"].to_numpy(), mask=missing))
+    return replace(base, table=table, shape=f"{base.shape}, 10% null rows")
+
+
+def with_transforms(base: Workload) -> Workload:
+    formula = "y ~ log(abs(x1)) + I(x2^2) + exp(x3) + x4:x5"
+    return replace(base, formula=formula, shape=f"{base.shape}, transformed")
+
+
 def with_clusters(base: Workload) -> Workload:
     """Adds `firm`, with about five rows of each firm in a group, and at most 1,000 firms."""
     groups = len(base.table["g"].unique()) if base.by else 1
@@ -208,6 +231,10 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "float32": lambda: recast(untuned(), "float32", ["x1", "x2", "x3"], pa.float32()),
     "integers": lambda: recast(untuned(), "integers", ["x1", "x2", "x3"], pa.int64()),
     "chunks": lambda: in_chunks(untuned(), 500),
+    "two_keys": lambda: with_two_keys(untuned()),
+    "weights": lambda: with_weights(untuned()),
+    "nulls": lambda: with_nulls(untuned()),
+    "transforms": lambda: with_transforms(untuned()),
     "levels_50": partial(factors, 100, 5_000, 50),
 }
 

@@ -57,16 +57,16 @@ def ols(
         )
     with np.errstate(all="ignore"):
         keys, parts = fit_formulas(job.request, list(dict.fromkeys(job.formulas)))
-        if vcov != "classical":
-            parts = [_with_sandwich(job, keys, part, vcov) for part in parts]
+        if vcov == "classical":
+            return Fit(_catalogue(job, keys, parts))
+        parts = [_with_sandwich(job, keys, part, vcov) for part in parts]
     return Fit(_catalogue(job, keys, parts, vcov=_describe_covariance(vcov)))
 
 
 def _catalogue(job: Prepared, keys: Keys, parts: Sequence[Fitted], **changes: Any) -> Catalogue:
     reading = job.request.reading
-    catalogue = Catalogue(
-        replace(job.call, **changes), keys, reading.scan.categories, parts, reading.source
-    )
+    call = replace(job.call, **changes) if changes else job.call
+    catalogue = Catalogue(call, keys, reading.scan.categories, parts, reading.source)
     warn_of_statuses(catalogue.status_counts(), stacklevel=4)
     return catalogue
 

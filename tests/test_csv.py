@@ -83,6 +83,18 @@ def test_a_decimal_far_below_the_top(saved):
     assert fit.coef()["Intercept"].to_pylist() == [pytest.approx(0.5 / 200_000)]
 
 
+@pytest.mark.parametrize("last", ["7", "1.5"])
+@pytest.mark.parametrize("kept_bytes", [0, 2**28])
+def test_a_file_of_several_batches(saved, monkeypatch, last, kept_bytes):
+    monkeypatch.setattr("fastols.frames.text._KEPT_IN_MEMORY", kept_bytes)
+    fit = fastols.ols(
+        "y ~ 1", saved("x,y\n" + "0,NA\n" * 140_000 + "0,1\n" * 140_000 + f"0,{last}\n")
+    )
+    assert fit.coef()["Intercept"][0].as_py() == pytest.approx(
+        (140_000 + float(last)) / 140_001, 1e-12
+    )
+
+
 def test_spellings_of_null(saved):
     fit = fastols.ols("y ~ 1", saved("k,y\na,1\nb,\nc,NA\nd,N/A\ne,NULL\nf,NaN\ng,3\n"))
     assert fit.glance().select(["nobs", "n_dropped"]).to_pylist() == [{"nobs": 2, "n_dropped": 5}]

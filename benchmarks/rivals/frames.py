@@ -20,8 +20,8 @@ def _aggregate(frame: pl.DataFrame | pl.LazyFrame, w: Workload, *exprs: pl.Expr)
     return frame.group_by(w.by).agg(*exprs) if w.by else frame.select(*exprs)
 
 
-def _report(xs: list[str]) -> pl.Expr:
-    return pds.lin_reg_report(*map(pl.col, xs), target="y", add_bias=True).alias("report")
+def _report(xs: list[str], add_bias: bool = True) -> pl.Expr:
+    return pds.lin_reg_report(*map(pl.col, xs), target="y", add_bias=add_bias).alias("report")
 
 
 def _unnested(result: pl.DataFrame) -> pl.DataFrame:
@@ -30,7 +30,7 @@ def _unnested(result: pl.DataFrame) -> pl.DataFrame:
 
 def _tidy(result: pl.DataFrame) -> pl.DataFrame:
     term = pl.col("features").replace("__bias__", "Intercept")
-    return _unnested(result).select("^g$", term=term, estimate="beta", std_error="std_err")
+    return _unnested(result).select("^[gh]$", term=term, estimate="beta", std_error="std_err")
 
 
 def ds_report(w: Workload) -> Job:
@@ -43,6 +43,26 @@ def ds_report_messy(w: Workload) -> Job:
     enough = pl.len().over(w.by) > len(w.xs) + 1
     query = _aggregate(_frame(w).lazy().drop_nulls().filter(enough), w, _report(w.xs))
     return Job("polars-ds", query.collect, _tidy, rtol=1e-6)
+
+
+def ds_report_weighted(w: Workload) -> Job:
+    """Its own `weights` raises with this Polars, so the query scales the rows."""
+    root = pl.col("w").sqrt()
+    scaled = _frame(w).lazy().with_columns(pl.col(*w.xs, "y") * root, Intercept=root)
+    query = _aggregate(scaled, w, _report(["Intercept", *w.xs], add_bias=False))
+    return Job("polars-ds", query.collect, _tidy)
+
+
+def ds_report_transformed(w: Workload) -> Job:
+    x1, x2, x3, x4, x5 = map(pl.col, w.xs)
+    terms = {
+        "log(abs(x1))": x1.abs().log(),
+        "I(x2^2)": x2**2,
+        "exp(x3)": x3.exp(),
+        "x4:x5": x4 * x5,
+    }
+    query = _aggregate(_frame(w).lazy().with_columns(**terms), w, _report(list(terms)))
+    return Job("polars-ds", query.collect, _tidy)
 
 
 def ds_report_unchecked(w: Workload) -> Job:
@@ -139,7 +159,9 @@ def polars_corr(w: Workload) -> Job:
 
     def answer(result):
         pair = pl.col("variable").str.split(" ")
-        return result.unpivot(index=w.by).select("^g$", x=pair.list[0], y=pair.list[1], r="value")
+        return result.unpivot(index=w.by).select(
+            "^[gh]$", x=pair.list[0], y=pair.list[1], r="value"
+        )
 
     return Job("Polars", lambda: _aggregate(frame, w, *pairs), answer)
 
@@ -160,7 +182,7 @@ def polars_describe(w: Workload) -> Job:
     exprs = [expr.name.suffix(f" {name}") for name, expr in summaries.items()]
 
     def answer(result):
-        return result.select("^g$", column=pl.lit("y"), **{s: f"y {s}" for s in summaries})
+        return result.select("^[gh]$", column=pl.lit("y"), **{s: f"y {s}" for s in summaries})
 
     return Job("Polars", lambda: _aggregate(frame, w, *exprs), answer)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastols.engine.buffers import doubles
+from fastols.engine.buffers import doubles_at
 from fastols.engine.groups import Keys, Runs, group_rows
 from fastols.errors import DataError, shorten
 from fastols.frames.arrays import contiguous, from_numpy
@@ -41,7 +41,7 @@ class Block:
 
     def numbers(self, name: str, per_day: float = 1.0) -> Floats:
         """A column as doubles, in run order."""
-        return doubles(_column(self.table, name, None), per_day, self.positions)
+        return doubles_at(_column(self.table, name, None), self.positions, per_day)
 
     def in_run_order(self, values: pa.Array) -> pa.Array:
         """Reorder something that ``column`` gave."""

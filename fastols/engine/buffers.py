@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fastols.formula.design import MICROSECONDS_A_DAY
 from fastols.frames.arrays import buffer_of, from_numpy, new_array, ticks_a_day
 from fastols.kernels import moves
-from fastols.kernels.compiler import Floats, Indices, Ints
+from fastols.kernels.compiler import Floats, Ints
 
 _DOUBLE = pa.float64()
 _WIDENED = {_DOUBLE: moves.FLOAT64, pa.float32(): moves.FLOAT32}
@@ -42,20 +42,28 @@ def address_of(values: np.ndarray) -> int:
     return values.__array_interface__["data"][0]
 
 
-def permuted(values: Floats, order: Indices) -> Floats:
+def permuted(values: Floats, order: NDArray[Any]) -> Floats:
     """``values[order]``, for contiguous values."""
-    return doubles(from_numpy(values), rows=order)
+    if not len(order) or len(values) >= 2**31:
+        return values[order]
+    ordered = new_array(len(order))
+    moves.take(address_of(values), len(values), order.astype(np.int32, copy=False), ordered)
+    return ordered
 
 
-def doubles(array: pa.Array, per_day: float = 1.0, rows: NDArray[Any] | None = None) -> Floats:
-    """Numbers, or some ``rows`` of them, as doubles: in place if they are that already.
+def doubles_at(array: pa.Array, rows: NDArray[Any] | None, per_day: float = 1.0) -> Floats:
+    """``doubles`` of some rows. Where those are few, only they are widened."""
+    if rows is None:
+        return doubles(array, per_day)
+    if 2 * len(rows) > len(array) or (array.type == _DOUBLE and not array.null_count):
+        return permuted(doubles(array, per_day), rows)
+    return doubles(array.take(from_numpy(rows)), per_day)
 
-    Time is in 1 / ``per_day`` days.
-    """
-    if rows is not None and (array.type not in _WIDENED or len(array) >= 2**31):
-        array, rows = array.take(from_numpy(rows)), None
+
+def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:
+    """Numbers as doubles, in place if they are that already. Time is in 1 / ``per_day`` days."""
     kind = array.type
-    if kind == _DOUBLE and not array.null_count and rows is None:
+    if kind == _DOUBLE and not array.null_count:
         return buffer_of(array, np.float64)
     if pa.types.is_temporal(kind):
         ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
@@ -64,15 +72,11 @@ def doubles(array: pa.Array, per_day: float = 1.0, rows: NDArray[Any] | None = N
         array = array.cast(pa.string())
     if array.type not in _WIDENED:
         array = array.cast(_DOUBLE, safe=False)
-    values = new_array(len(array if rows is None else rows))
-    if len(values):
+    values = new_array(len(array))
+    if len(array):
         validity, data = array.buffers()
         nulls = validity.address if array.null_count else 0
-        column = data.address, _WIDENED[array.type], nulls, array.offset
-        if rows is None:
-            moves.widen(*column, values)
-        else:
-            moves.widen_rows(*column, len(array), rows.astype(np.int32, copy=False), values)
+        moves.widen(data.address, _WIDENED[array.type], nulls, array.offset, values)
     return values
 
 

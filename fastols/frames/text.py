@@ -5,11 +5,10 @@ the keys 007 and 7 for one.
 """
 
 import glob
-import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import starmap
 
 import duckdb
 import pyarrow as pa
@@ -17,9 +16,10 @@ import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
 from fastols.formula.names import Names
+from fastols.frames.arrays import from_texts
 from fastols.frames.scans import Scan, Source, Wanted
 
-_NULLS = ["", "na", "n/a", "#n/a", "null", "nan", "<na>"]
+_NULLS = ("", "na", "n/a", "#n/a", "null", "nan", "<na>")
 _TYPES = [
     pa.int64(),
     pa.float64(),
@@ -38,7 +38,7 @@ _LINES = f"read_csv(?, columns={{line: 'text'}}, delim='', quote='', escape='', 
 _ROWS = f"read_csv(?, columns=?, delim=?, quote='\"', escape='\"', {_OPTIONS})"
 _SEPARATORS = "\t;|,"  # The comma comes last, since numbers hold it too.
 _HEADER_WITHIN = 100
-_KEPT_IN_MEMORY = 2**27  # Bytes of files below which one reading serves all passes.
+_KEPT_IN_MEMORY = 2**28  # Bytes of values below which one reading serves all passes.
 
 
 @contextmanager
@@ -143,9 +143,8 @@ class _Layout:
         """Some columns of the rows below the header, as trimmed text, without the empty rows."""
         arguments = [glob.escape(self.path), _text_columns(len(self.names)), self.separator]
         with _connection(self.path) as connection:
-            for batch in connection.sql(
-                self._query(self._places(columns)), params=arguments
-            ).to_arrow_reader(2**17):
+            rows = connection.sql(self._query(self._places(columns)), params=arguments)
+            for batch in rows.to_arrow_reader(2**17):
                 *texts, extra, swallowed = batch.columns
                 self._refuse_misfits(extra.drop_null(), swallowed.drop_null())
                 yield pa.table(list(map(pc.utf8_trim_whitespace, texts)), list(columns))
@@ -188,41 +187,29 @@ class TextFiles(Source):
     def scan(self, wanted: Wanted) -> Scan:
         layouts = [_Layout.find(path, self.mentioned) for path in self.paths]
         columns = [_Column(name, wanted) for name in wanted.columns]
-        for layout in layouts:
-            layout.refuse_text_after_quotes(wanted.columns)
 
         def texts() -> Iterator[list[pa.ChunkedArray]]:
             for layout in layouts:
                 for table in layout.read(wanted.columns):
-                    yield [
-                        column.with_nulls(text)
-                        for column, text in zip(columns, table.columns, strict=True)
-                    ]
+                    yield list(map(_Column.with_nulls, columns, table.columns))
 
-        keeping, n_rows = sum(map(os.path.getsize, self.paths)) < _KEPT_IN_MEMORY, 0
-        kept = []  # Each batch's text, and its values in the types that seemed right by then.
-        for batch in texts():
-            n_rows += len(batch[0])
-            values = list(map(_Column.narrow, columns, batch))
-            kept += [(batch, values)] if keeping else []
+        with ThreadPoolExecutor(1) as pool:
+            checks = [pool.submit(one.refuse_text_after_quotes, wanted.columns) for one in layouts]
+            n_rows, kept = _find_types(columns, texts())
+            for check in checks:
+                check.result()
         if any(layout.separator == ";" for layout in layouts):
             _refuse_dotted_thousands(columns, self.paths[0])
         schema = pa.schema((column.name, column.types[0]) for column in columns)
-
-        def typed(batch: Sequence[pa.ChunkedArray], tried: Sequence[pa.ChunkedArray]) -> pa.Table:
-            arrays = [
-                values if values.type == kind else _cast(text, kind)
-                for text, values, kind in zip(batch, tried, schema.types, strict=True)
-            ]
-            return pa.table(arrays, schema=schema)
-
-        tables = list(starmap(typed, kept))
+        if kept is not None and all(table.schema == schema for table in kept):
+            return Scan(schema, lambda size: kept, n_rows)
 
         def read(size: int) -> Iterator[pa.Table]:
-            try:
-                yield from tables if keeping else (typed(batch, batch) for batch in texts())
-            except pa.ArrowInvalid as error:
-                raise DataError(f"{self.paths[0]} changed while it was read: {error}") from None
+            for batch in texts():
+                try:
+                    yield pa.table(list(map(_cast, batch, schema.types)), schema=schema)
+                except pa.ArrowInvalid as error:
+                    raise DataError(f"{self.paths[0]} changed while it was read: {error}") from None
 
         return Scan(schema, read, n_rows)
 
@@ -238,8 +225,11 @@ class _Column:
         self.has_decimals = False  # Some value's point cannot be a thousands separator.
 
     def with_nulls(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
-        nulls = pa.array([""] if self.is_key else _NULLS)
-        return pc.if_else(pc.is_in(pc.ascii_lower(text), nulls), None, text)
+        nulls = ("",) if self.is_key else _NULLS
+        if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, nulls)):
+            return text
+        is_null = pc.is_in(pc.ascii_lower(text), from_texts(nulls))
+        return pc.if_else(is_null, pa.nulls(len(text), text.type), text)
 
     def narrow(self, text: pa.ChunkedArray) -> pa.ChunkedArray:
         """Rule out the types that more text does not fit, and cast it to the first that is left."""
@@ -265,6 +255,20 @@ class _Column:
             coded = pc.any(pc.match_substring_regex(text, r"^(0[0-9]|[0-9]{19})")).as_py()
             return None if coded else values
         return values
+
+
+def _find_types(
+    columns: Sequence[_Column], batches: Iterable[list[pa.ChunkedArray]]
+) -> tuple[int, list[pa.Table] | None]:
+    """Count the rows. If they are few, keep them in the types that seemed right at the time."""
+    n_rows, n_bytes, kept = 0, 0, []
+    for batch in batches:
+        values = map(_Column.narrow, columns, batch)
+        kept.append(pa.table(list(values), [column.name for column in columns]))
+        n_rows, n_bytes = n_rows + kept[-1].num_rows, n_bytes + kept[-1].nbytes
+        if n_bytes > _KEPT_IN_MEMORY:
+            kept.clear()
+    return n_rows, None if n_bytes > _KEPT_IN_MEMORY else kept
 
 
 def _cast(text: pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:

@@ -13,6 +13,7 @@ from fastols.kernels.layouts import (
     fill_zeros,
     maxima,
     minima,
+    most,
     n_vectors,
     positions,
     totals,
@@ -66,6 +67,7 @@ from fastols.kernels.vectors import (
     maximum,
     minimum,
     muladd,
+    prefetch,
     product,
     smallest,
     splat,
@@ -115,7 +117,7 @@ def reduce_by_cross_products(
                 direct = start == starts[run] and slots.shape[1] == 1
                 out = state if direct else piece
                 first = _load_centred(rows, variant, start, count, again, tile, out)
-                upcoming = rows.addresses[variant], start + TILE_ROWS
+                upcoming = rows.addresses[variant], start + 2 * TILE_ROWS
                 cross_products(as_vectors(tile), n_vectors(count), first, out.triangle, upcoming)
                 if start > starts[run]:
                     merge(state, piece, row, False)
@@ -157,15 +159,14 @@ def reduce_short_runs(
     for variant in range(slots.shape[1]):
         eight, place = next_runs(runs, slots[:, variant], 0)
         while anywhere(eight >= 0.0):
-            _, count = stage_runs(rows, variant, starts, eight, stage)
+            start, count = stage_runs(rows, variant, starts, eight, stage)
             _load_centred(stage.rows, 0, 0, count, False, stage.tile, out)
             if factored:
                 fill_zeros(out.triangle)
                 reflect_in(out.triangle, tile, n_vectors(count))
             else:
-                cross_products(
-                    tile, n_vectors(count), 0, out.triangle, (stage.rows.addresses[0], 0)
-                )
+                upcoming = rows.addresses[variant], most(start + count)
+                cross_products(tile, n_vectors(count), 0, out.triangle, upcoming)
             scatter_state(out, states, of_runs(slots[:, variant], eight))
             eight, place = next_runs(runs, slots[:, variant], place)
 
@@ -246,6 +247,7 @@ def _measure(
     shift = low = high = splat(moments[SHIFT, j])
     even = odd = splat(0.0)
     for v in range(plain):
+        prefetch(address, TILE_ROWS + v * LANES)
         x = load(address, v * LANES, first_lanes(LANES))
         low, high, tile[j, v] = minimum(x, low), maximum(x, high), x - shift
         even, odd = odd, even + (x - shift)

@@ -48,6 +48,12 @@ def routine(function: Function) -> Function:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+@routine
+def onward(start: int, stop: int) -> range:
+    """Like ``range``, for indices only: unsigned ones spare Numba's test for a negative index."""
+    return range(np.uint64(start), np.uint64(stop))
+
+
 def cache_folders() -> list[Path]:
     """Where compiled kernels are looked for, and written to the first that allows it."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):

@@ -37,7 +37,7 @@ from fastols.kernels.vectors import (
 )
 
 WIDEST_ACROSS = 200  # Eight triangles of more columns would not stay in the cache.
-_AHEAD = 512  # Doubles: where the batches to come are likely to be.
+_AHEAD = 320  # Doubles: where the batches to come are likely to be.
 Shape = tuple[int, ...]
 Count = Any  # Of rows: an integer along one model, a vector across eight.
 
@@ -177,7 +177,7 @@ def interleave(address: int, starts: Vector, stride: int, sizes: Vector, out: Ve
 
     def own(lane: int, k: int) -> Vector:
         at = lane_index(starts, lane) * stride + k
-        prefetch(address, at + _AHEAD)
+        prefetch(address, at + max(_AHEAD, 2 * LANES * stride))
         return load(address, at, first_lanes(lane_index(sizes, lane) - k))
 
     for k in range(0, int(largest(splat(sizes))), LANES):
@@ -199,7 +199,7 @@ def separate(lanes: Vectors, address: int, starts: Vector, stride: int, sizes: V
         block = transposed((*low, at(k + 4), at(k + 5), at(k + 6), at(k + 7)))
         for lane in range(LANES):
             place = lane_index(starts, lane) * stride + k
-            prefetch(address, place + _AHEAD)
+            prefetch(address, place + max(_AHEAD, 2 * LANES * stride))
             store(address, place, first_lanes(lane_index(sizes, lane) - k), block[lane])
 
 

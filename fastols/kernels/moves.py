@@ -67,24 +67,16 @@ def find_doubles(schema: int, array: int, out: Ints) -> None:
 
 
 @kernel
-def widen_rows(
-    address: int, kind: int, validity: int, offset: int, length: int, rows: Indices, out: Floats
-) -> None:
-    """``widen`` some rows, in any order, of a column of that ``length``."""
-    width = 8 if kind in (FLOAT64, INT64) else 4
-    first, cached = address + offset * width, length <= min(4 * len(rows), _CACHED_ROWS)
-    if cached:  # Reading in order first brings the column into the cache at full speed.
-        touched = 0
-        for at in range(0, length * width, 64):
-            touched += byte_at(first, at)
+def take(address: int, length: int, rows: Indices, out: Floats) -> None:
+    """Copy some rows, in any order, of ``length`` doubles."""
+    if length <= min(4 * len(rows), _CACHED_ROWS):
+        touched = 0.0  # Reading in order first brings the column into the cache at full speed.
+        for row in range(0, length, 8):
+            touched += float64_at(address, row)
         out[0] = touched
         for i in range(len(rows)):
-            out[i] = _read(first, kind, rows[i])
+            out[i] = float64_at(address, rows[i])
     else:
         for i in range(len(rows)):
-            prefetch(first + rows[min(i + 64, len(rows) - 1)] * width, 0)
-            out[i] = _read(first, kind, rows[i])
-    for i in range(len(rows) if validity else 0):
-        row = offset + rows[i]
-        if not byte_at(validity, row >> 3) >> (row & 7) & 1:
-            out[i] = np.nan
+            prefetch(address, rows[min(i + 64, len(rows) - 1)])
+            out[i] = float64_at(address, rows[i])

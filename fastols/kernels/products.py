@@ -44,7 +44,7 @@ def cross_products(
     """
     zeros = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
     width, (addresses, ahead), block = len(triangle), upcoming, 0
-    edge = width - ((width - first) % 4 == 1)
+    edge = width - (width - first) % 4 % 3  # One or two columns are not worth a block.
     for panel in range(0, edge, _PANEL):
         for j in range(max(first, 0), edge, 4):
             for i in range(panel, min(j + 4, edge, panel + _PANEL), 4):
@@ -62,18 +62,19 @@ def cross_products(
                 _store_row(triangle, i + 1, j, s1)
                 _store_row(triangle, i + 2, j, s2)
                 _store_row(triangle, i + 3, j, s3)
-    for i in range(0, width if edge < width else 0, 4):  # One column is left over.
-        even = odd = zeros
-        block += 1
-        address = addresses[max(len(addresses) - block, 0)]
-        for v in range(size):
-            prefetch(address, ahead + v * LANES)
-            even, odd = odd, _add_products(even, _four(tile, i, v), tile[edge, v])
-        sums = even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
-        entries = by_layout(triangle, four_totals(sums), sums)
-        for k in range(4):
-            if i + k < width:
-                triangle[i + k, edge] = entries[k]
+    for j in range(edge, width):
+        for i in range(0, j + 1, 4):
+            even = odd = zeros
+            block += 1
+            address = addresses[max(len(addresses) - block, 0)]
+            for v in range(size):
+                prefetch(address, ahead + v * LANES)
+                even, odd = odd, _add_products(even, _four(tile, i, v), tile[j, v])
+            sums = even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
+            entries = by_layout(triangle, four_totals(sums), sums)
+            for k in range(4):
+                if i + k <= j:
+                    triangle[i + k, j] = entries[k]
 
 
 @routine

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
+from fastols.kernels.compiler import Flags, Floats, Ints, kernel, onward, routine
 from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rotate_in, rounding_noise
 
 AIC, BIC, ADJUSTED = range(3)
@@ -237,7 +237,7 @@ def _branch_and_bound(problem: Problem, rules: Rules, leaders: Leaders, work: Wo
             continue
         child = work.triangles[depth + 1]
         for i in range(0 if problem.degenerate else position, y + 1):
-            for j in range(i, y + 1):
+            for j in onward(i, y + 1):
                 child[i, j] = triangle[i, j]
         stop = position + rules.first_column[term + 1] - rules.first_column[term]
         work.chosen[term], depth = True, depth + 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Flags, Floats, Ints, kernel, routine
+from fastols.kernels.compiler import Flags, Floats, Ints, kernel, onward, routine
 from fastols.kernels.layouts import copy_array, fill_zeros, gather, new_room, scatter
 from fastols.kernels.threads import EVERYTHING
 from fastols.kernels.triangles import rotate_in
@@ -179,7 +179,7 @@ def add_row(triangle: Vectors, row: Vectors, weight: Vector, factored: bool) -> 
     else:
         for i in range(len(triangle)):
             weighted = weight * row[i]
-            for j in range(i, len(triangle)):
+            for j in onward(i, len(triangle)):
                 triangle[i, j] = muladd(weighted, row[j], triangle[i, j])
 
 
@@ -191,13 +191,13 @@ def merge(into: State, other: State, row: Vectors, factored: bool) -> None:
     if factored:
         add_row(mine, row, weight, True)
         for i in range(len(mine)):
-            for j in range(i, len(mine)):
+            for j in onward(i, len(mine)):
                 row[j] = theirs[i, j]
             rotate_in(mine, row, i)
     else:
         for i in range(len(mine)):
             weighted = weight * row[i]
-            for j in range(i, len(mine)):
+            for j in onward(i, len(mine)):
                 mine[i, j] += muladd(weighted, row[j], theirs[i, j])
 
 

@@ -1,6 +1,6 @@
 """Operations on an upper triangular factor, for one model or for eight in the lanes of vectors."""
 
-from fastols.kernels.compiler import routine
+from fastols.kernels.compiler import onward, routine
 from fastols.kernels.layouts import dot
 from fastols.kernels.vectors import (
     Vector,
@@ -30,7 +30,7 @@ def rotate_in(triangle: Vectors, row: Vectors, start: int) -> None:
         a, b = triangle[k, k] * scale, row[k] * scale
         length = sqrt(a * a + b * b)
         cos, sin = where(needed, a / length, 1.0), where(needed, b / length, 0.0)
-        for j in range(k, len(triangle)):
+        for j in onward(k, len(triangle)):
             upper, lower = triangle[k, j], row[j]
             triangle[k, j] = muladd(cos, upper, sin * lower)
             row[j] = cos * lower - sin * upper
