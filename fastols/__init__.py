@@ -10,7 +10,7 @@ from fastols.options import Cluster, NeweyWest, make_formula
 from fastols.regression import compare, ols, select_terms
 from fastols.windows import RollingFit, rolling
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Cluster",
     "DataError",

@@ -41,6 +41,22 @@ def test_nist_linear(name, path):
 
 
 @needs_reference
+@pytest.mark.parametrize("name", LINEAR)
+def test_nist_linear_among_many_groups(name, path):
+    """Short runs are then reduced eight at a time, with their sums in another order."""
+    entry = nist.certified("linear", name)
+    rows = nist.read(entry)
+    table = pa.concat_tables(rows.append_column("g", pa.repeat(g, len(rows))) for g in range(9))
+    tidy = fastols.ols(entry["formula"], table, by="g").filter(g=4).tidy()
+    assert nist.digits(values(tidy, "estimate"), entry["estimates"]) >= (
+        7 if name == "Filip" else 11
+    )
+    assert nist.digits(values(tidy, "std_error"), entry["std_errors"]) >= (
+        7 if name == "Filip" else 10
+    )
+
+
+@needs_reference
 @pytest.mark.parametrize("name", ANOVA)
 def test_nist_anova(name, path):
     entry = nist.certified("anova", name)
@@ -69,9 +85,9 @@ def test_ill_conditioned_problems(seed, log_condition, log_noise, log_offset, in
     X = left * np.logspace(0, -log_condition, p) @ right + 10.0 ** (log_offset - 1) * rng.random(p)
     y = X @ rng.normal(size=p) + 10.0**log_noise * rng.normal(size=n)
     X, weights = X * 10.0 ** rng.integers(-8, 8, p), rng.lognormal(size=n)
-    tidy = fastols.ols(
-        f"y ~ {int(intercept)} + X", {"X": X, "y": y, "w": weights}, weights="w"
-    ).tidy()
+    rows = np.tile(np.arange(n), 8 if seed % 2 else 1)  # Eight groups go in the lanes of vectors.
+    data = {"X": X[rows], "y": y[rows], "w": weights[rows], "g": np.arange(len(rows)) // n}
+    tidy = fastols.ols(f"y ~ {int(intercept)} + X", data, by="g", weights="w").filter(g=0).tidy()
     estimates, errors = exact_fit(np.column_stack([np.ones(n)] * intercept + [X]), y, weights)
     # Refinement gives the estimates ten digits; the errors have those of Householder's R.
     scale = np.maximum(np.abs(estimates), errors)

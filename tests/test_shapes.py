@@ -11,6 +11,10 @@ from tests.problems import FORMULAS, tables
 from tests.support import assert_close, assert_tables_close, values
 
 
+def assert_first_rows_close(actual, expected):
+    assert_tables_close(actual.slice(0, len(expected)), expected, rtol=1e-5, atol=1e-7)
+
+
 @given(tables(most_rows=60), st.sampled_from(FORMULAS), st.sampled_from([None, "w"]), st.booleans())
 def test_short_runs_in_lanes_equal_groups_taken_singly(table, formula, weights, by_qr):
     """Fewer than eight groups are taken singly, and are checked against statsmodels elsewhere."""
@@ -19,6 +23,17 @@ def test_short_runs_in_lanes_equal_groups_taken_singly(table, formula, weights, 
     many = pa.concat_tables(shifted)
     few = fastols.ols(formula, shifted[0], by="g", weights=weights)
     fit = fastols.ols(formula, many.to_reader() if by_qr else many, by="g", weights=weights)
+    if not by_qr:
+        columns = ["fitted", "resid", "leverage", "student_resid", "dfbetas"]
+        robust = (
+            fastols.ols(formula, rows, by="g", weights=weights, vcov="HC1")
+            for rows in (many, shifted[0])
+        )
+        assert_first_rows_close(*(one.coef("std_error") for one in robust))
+        assert_first_rows_close(fit.augment(columns), few.augment(columns))
+        assert_first_rows_close(
+            fit.predict(many, "confidence"), few.predict(shifted[0], "confidence")
+        )
     for k in (0, 8):
         own = fit.filter(g=[10.0 * k + g for g in range(4)])
         for method in ("glance", "coef"):

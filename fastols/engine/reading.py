@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from fastols.engine.blocks import Block
 from fastols.engine.evaluation import Evaluator
-from fastols.engine.groups import Runs
 from fastols.engine.progress import Progress
+from fastols.engine.scattered import LONG_RUN, run_length, sorted_blocks, span_to_sort
 from fastols.formula.expressions import Kind
 from fastols.formula.syntax import Node
-from fastols.frames.arrays import contiguous, is_ordered, kind_of_type
+from fastols.frames.arrays import is_ordered, kind_of_type
 from fastols.frames.scans import Scan, Source, Wanted
 from fastols.frames.sources import open_source
 from fastols.kernels.compiler import Ints
@@ -28,7 +28,6 @@ Result = TypeVar("Result")
 
 _FEWEST_ROWS, _MOST_ROWS = 2**15, 2**18
 _MOST_CELLS = 2**22  # Bounds the copies that a thread makes of a block: 32 MB.
-_MOST_SORTED_CELLS = 2**25
 _MOST_PRODUCTS = 2**32  # Bounds a block's time, so that Ctrl-C is heard.
 
 
@@ -84,26 +83,18 @@ class Reading:
         size = min(max((self.scan.n_rows or 2**40) // 24, _FEWEST_ROWS), _MOST_ROWS)
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)
-        return (
-            min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds)))
-            if self.scan.table is None
-            else size
-        )
+        if self.scan.table is None:  # All the columns that are read are copies.
+            size = min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds)))
+        return size
 
     def rows_in_subset(self, table: pa.Table) -> Ints | None:
         if self.subset is None:
             return None
         return np.flatnonzero(Evaluator(Block.of(table)).value(self.subset) == 1.0)
 
-    def in_long_runs(self) -> bool:
-        """Whether, to judge by a few rows of a table in memory, equal keys come together."""
-        table = self.scan.table
-        return table is not None and _in_long_runs(table, self.by)
-
-    def in_runs(self) -> bool:
-        """The same, for runs as short as a few rows."""
-        probe = None if self.scan.table is None else _probe(self.scan.table, self.by)
-        return probe is not None and probe.order is None and probe.keys.size < 128
+    def in_runs(self, over: int = LONG_RUN) -> bool:
+        """Whether a table is in memory, with more than some rows of each key together."""
+        return self.scan.table is not None and run_length(self.scan.table, self.by) > over
 
     def map(
         self,
@@ -154,61 +145,16 @@ class Reading:
         in_memory = self.scan.table is not None and self.subset is None
         make = self._remembered_block if by_text and in_memory else self._block
         for table in tables:
-            span = (
-                self._span_to_sort(table, size, rows_a_group)
-                if rows_a_group and not first_row
-                else 0
-            )
-            if span:
-                yield from self._sorted_blocks(chain([table], tables), size, span)
-                return
+            if rows_a_group and not first_row:
+                span = span_to_sort(self.scan, self.by, table, size, rows_a_group)
+                if span:
+                    yield from self._sorted_blocks(chain([table], tables), span, size)
+                    return
             yield table.num_rows, partial(make, table, first_row)
             first_row += table.num_rows
 
-    def _span_to_sort(self, first: pa.Table, size: int, rows_a_group: float) -> int:
-        """How many rows to sort at once so that groups have enough together; 0 if blocks will do."""
-        if not self.by or first.num_rows == self.scan.n_rows or _in_long_runs(first, self.by):
-            return 0
-        sample = Block.of(first.slice(0, _FEWEST_ROWS), self.by)
-        distinct = sample.runs.keys.size
-        # Among G groups, s rows repeat a key about s² / 2G times while that is a small share.
-        n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
-        if sample.runs.order is None and distinct < sample.size / 2:
-            return 0  # Small groups, but sorted.
-        if rows_a_group * n_groups < 2 * size:
-            return 0
-        span = min(2 * rows_a_group * n_groups, 2**30)
-        if self._copies_spans():
-            span = min(span, _MOST_SORTED_CELLS / len(self.kinds))
-        return int(span) if span > 2 * size else 0
-
     def _sorted_blocks(
-        self, tables: Iterator[pa.Table], size: int, span: int
+        self, tables: Iterator[pa.Table], span: int, size: int
     ) -> Iterator[tuple[int, Callable[[], Block]]]:
-        source = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
-
-        def spans() -> Iterator[tuple[pa.Table, int]]:
-            first_row = 0
-            for table in source.blocks(span):
-                yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
-                first_row += table.num_rows
-
-        ahead = 1 if self._copies_spans() else min(2, self.threads)
-        for whole in ordered_map(lambda task: self._block(*task), spans(), ahead):
-            starts = whole.runs.starts
-            cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size]))
-            for a, b in pairwise(cuts.tolist()):
-                yield int(starts[b] - starts[a]), partial(whole.between, a, b)
-
-    def _copies_spans(self) -> bool:
-        return self.scan.table is None or self.scan.table.column(0).num_chunks > 1
-
-
-def _probe(table: pa.Table, by: Sequence[str]) -> Runs:
-    keys = (table.select(by) if by else table.select([0])).slice(table.num_rows // 2, 256)
-    return Block.of(keys, by).runs
-
-
-def _in_long_runs(table: pa.Table, by: Sequence[str]) -> bool:
-    probe = _probe(table, by)
-    return probe.order is None and probe.keys.size < 32
+        begun = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
+        return sorted_blocks(begun, span, size, self._block, self.threads)

@@ -88,14 +88,14 @@ def _needs_no_copies(reading: Reading, design: Design) -> bool:
     table = reading.scan.table
     if table is None or reading.subset is not None or len(names) < len(design.inputs):
         return False
-    return reading.in_long_runs() and bool(addresses_in_place(table, names).all())
+    return reading.in_runs() and bool(addresses_in_place(table, names).all())
 
 
 def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Reduced:
     """The first pass: find the groups, sorted by key, and their states under each plan."""
     size = min(block_size(reading, plan.design) for plan in plans)
     several = (reading.scan.n_rows or 0) > size or (reading.scan.n_rows and len(_jobs(plans)) > 1)
-    if several and reading.subset is None and reading.in_runs():
+    if several and reading.subset is None and reading.in_runs(over=2):
         return _reduce_in_place(reading, plans, factored, size)
     return _reduce_and_merge(reading, plans, factored, size)
 
