@@ -77,6 +77,7 @@ KEYS = {
     "zoned": pa.array([1, 10**18], pa.timestamp("ns", "Europe/Paris")),
     "time": pa.array([datetime.time(1), datetime.time(2)]),
     "decimal": pa.array([decimal.Decimal("-1.10"), decimal.Decimal("2.25")]),
+    "decimal32": pa.array([decimal.Decimal("-1.10"), decimal.Decimal("2.25")], pa.decimal32(4, 2)),
     "dictionary": pa.DictionaryArray.from_arrays(pa.array([1, 0], pa.int8()), ["z", "a"]),
     "ordered": pa.DictionaryArray.from_arrays([0, 1], ["z", "a"], ordered=True),
 }

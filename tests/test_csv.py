@@ -55,7 +55,11 @@ SPELLINGS = {
     "quotes within quotes": "note,"
     + HEADER
     + "".join(f'"a\n""b"" c",{row}\n' for row in ROWS.splitlines()),
-    "a title in quotes": '"Sales" by store\n' + CLEAN,
+    "a title in quotes": '"a\nb"\n\n\n"Sales" by store\n' + CLEAN,
+    "a tab after quotes": CLEAN.replace("São,", '"São"\t,'),
+    "stray quotes after a line break": "a,b,"
+    + HEADER
+    + "".join(f'"p\nq,r","s" t,{row}\n' for row in ROWS.splitlines()),
     "title": "Sales, by store\nExported today\n\n" + CLEAN,
     "title and semicolons": "Sales, by store\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n"),
@@ -139,6 +143,9 @@ def test_new_rows_find_their_keys(saved):
         ('x,y,note\n1,1,a\n2,2,"b\n4,2,c\n5,3,d\n', "'4,2,c' lies inside a quoted"),
         ("x,y\n" + "1,1\n" * 200 + "1,2,3,4,5\n", "more fields than the header"),
         ('note,x,y\n"a" b,1,1\nc,"1"2,2\n', "'\"1\"2' has text after its closing quote"),
+        ('note,x,y\nq,1,1\n"p\nq, r",4,"5"2\n', "'\"5\"2' has text after"),
+        ('x,y\n1,1\n""3,4\n', "text after its closing quote"),
+        ('x,y\na,1\n"a\nb"c,4\n', "text after its closing quote"),
         ("", "empty"),
         (" \n\n", "empty"),
     ],

@@ -109,6 +109,14 @@ def test_many_keys_in_any_order(kind, in_runs):
     assert_close(coef["Intercept"], expected, atol=1e-12)
 
 
+def test_runs_in_the_middle_of_scattered_rows():
+    rng = np.random.default_rng(0)
+    g, y = rng.integers(500, size=100_000), rng.normal(size=100_000)
+    g[50_000:50_300] = 7
+    coef = fastols.ols("y ~ 1", {"g": g, "y": y}, by="g").coef()
+    assert_close(coef["Intercept"], np.bincount(g, y) / np.bincount(g), atol=1e-12)
+
+
 @pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.int64(), pa.int32(), pa.int8()])
 def test_scattered_rows_of_sliced_columns_with_nulls(kind):
     rng = np.random.default_rng(0)

@@ -92,7 +92,7 @@ class Reading:
             return None
         return np.flatnonzero(Evaluator(Block.of(table)).value(self.subset) == 1.0)
 
-    def in_runs(self, over: int = LONG_RUN) -> bool:
+    def comes_in_runs(self, over: int = LONG_RUN) -> bool:
         """Whether a table is in memory, with more than some rows of each key together."""
         return self.scan.table is not None and run_length(self.scan.table, self.by) > over
 

@@ -88,15 +88,17 @@ def _needs_no_copies(reading: Reading, design: Design) -> bool:
     table = reading.scan.table
     if table is None or reading.subset is not None or len(names) < len(design.inputs):
         return False
-    return reading.in_runs() and bool(addresses_in_place(table, names).all())
+    return reading.comes_in_runs() and bool(addresses_in_place(table, names).all())
 
 
 def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Reduced:
     """The first pass: find the groups, sorted by key, and their states under each plan."""
     size = min(block_size(reading, plan.design) for plan in plans)
     several = (reading.scan.n_rows or 0) > size or (reading.scan.n_rows and len(_jobs(plans)) > 1)
-    if several and reading.subset is None and reading.in_runs(over=2):
-        return _reduce_in_place(reading, plans, factored, size)
+    if several and reading.subset is None and reading.comes_in_runs(over=2):
+        reduced = _reduce_in_place(reading, plans, factored, size)
+        if reduced is not None:
+            return reduced
     return _reduce_and_merge(reading, plans, factored, size)
 
 
@@ -117,13 +119,18 @@ class _Placed(NamedTuple):
     continued: Ints  # The runs whose groups began in an earlier block.
 
 
-def _reduce_in_place(reading: Reading, plans: Sequence[Plan], factored: bool, size: int) -> Reduced:
+def _reduce_in_place(
+    reading: Reading, plans: Sequence[Plan], factored: bool, size: int
+) -> Reduced | None:
     """With each group's rows together in memory, few groups are in more than one block.
 
     So the groups are found first, and a block writes straight to the states of those that it begins.
+    Gives up if the groups turn out to be spread over the blocks after all.
     """
     blocks = list(reading.map("Grouping", lambda block, _: block, size))
     keys, groups = number_keys([block.runs.keys for block in blocks], reading.key_categories)
+    if sum(map(len, groups)) > 1.25 * keys.size + len(blocks):
+        return None
     check_memory(keys.size, _bytes_a_group(plans))
     states = [plan.loader.new_state(keys.size * plan.design.n_variants) for plan in plans]
     begun, tasks = np.zeros(keys.size, np.bool_), []

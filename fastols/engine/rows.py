@@ -115,7 +115,7 @@ class RowPass:
     def block_size(self, reading: Reading) -> int:
         outputs = (len(self.names) + self.row_models.maps.shape[2]) * min(len(self.lanes), 64)
         width = len(self.loader.design.inputs) + outputs
-        if self.row_models.maps.size and reading.in_runs():
+        if self.row_models.maps.size and reading.comes_in_runs():
             width *= 4  # What is made of the outputs then finds them in the cache.
         elif len(self.lanes) == 1 and len(self.names) <= 2:
             return block_size(reading, self.loader.design)  # Little is made: read as the fit did.

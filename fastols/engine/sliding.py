@@ -143,7 +143,7 @@ class Sliding:
             pieces = [(starts[0], first * self.stride), (last * self.stride, stops[-1])]
             shared, stops = common.state, stops - (last - first) * self.stride
         else:
-            pieces, shared = [(starts[0], stops[-1])], state.cleared()
+            pieces, shared = [(starts[0], stops[-1])], state.of_no_rows()
         singles = self._single_rows(pieces)
         slide(singles, starts - starts[0], stops - starts[0], shared, state, factored)
         return state
@@ -153,7 +153,7 @@ class Sliding:
         like, first = self.loader.new_state(0), 0
         size = sum(stop - start for start, stop in pieces)
         singles = State.empty(size + 1, like.moments.shape[2], like.seen.shape[1], 0, new_array)
-        singles.put([size], singles.cleared())
+        singles.put([size], singles.of_no_rows())
         for start, stop in pieces:
             edges = np.arange(stop - start + 1)
             accumulate(self.rows_from(start), edges, first + edges[:-1, None], singles, False)

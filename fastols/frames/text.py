@@ -5,6 +5,7 @@ the keys 007 and 7 for one.
 """
 
 import glob
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 from fastols.errors import DataError, shorten
 from fastols.formula.names import Names
 from fastols.frames.arrays import from_texts
+from fastols.frames.quotes import overrun_value, plain_row
 from fastols.frames.scans import Scan, Source, Wanted
 
 _NULLS = ("", "na", "n/a", "#n/a", "null", "nan", "<na>")
@@ -93,6 +95,7 @@ class _Layout:
     path: str
     separator: str
     header_row: int
+    header_line: int  # Empty lines, and line breaks within values, count here too.
     names: list[str]  # Empty for a column with no heading, as the last always is.
 
     @classmethod
@@ -113,7 +116,9 @@ class _Layout:
         if not any(map(any, rows)):
             raise DataError(f"{path} is empty. It needs a header row.")
         header = _find_header(rows, mentioned)
-        return cls(path, separator, header, rows[header])
+        words = re.findall(r"\w+", " ".join(rows[header]))
+        found = (k for k, line in enumerate(lines) if k >= header and all(w in line for w in words))
+        return cls(path, separator, header, next(found, header), rows[header])
 
     def _places(self, columns: Sequence[str]) -> list[int]:
         try:
@@ -122,20 +127,16 @@ class _Layout:
             raise DataError(f"In {self.path}: {error}") from None
 
     def refuse_text_after_quotes(self, columns: Sequence[str]) -> None:
-        """Splitting would drop some of it, and so read "1"2 as 1."""
-        ends, quoted = self.separator, '(?:[^"]|"")*"'
-        cells = f"""regexp_extract_all(line || '{ends}', '( *"{quoted}[^{ends}]*|[^{ends}]*)[{ends}]', 1)"""
-        query = f"""
-            SELECT unnest(list_select({cells}, ?)) AS cell FROM (FROM {_LINES} OFFSET {self.header_row + 1})
-            WHERE CASE WHEN contains(line, '"') THEN regexp_matches(line, '[^{ends}" ] *"+ *[^{ends}" ]') END
-        """
-        query = f"""FROM ({query}) WHERE regexp_matches(cell, '^ *"[^{ends}"]{quoted} *[^" ]') LIMIT 1"""
-        places = [place + 1 for place in self._places(columns)]
+        odd = """CASE WHEN contains(line, '"') THEN NOT regexp_full_match(line, ?) END"""
+        query = f"FROM (FROM {_LINES} OFFSET {self.header_line + 1}) WHERE {odd}"
+        arguments = [glob.escape(self.path), plain_row(self.separator)]
         with _connection(self.path) as connection:
-            found = connection.execute(query, [places, glob.escape(self.path)]).fetchone()
-        if found:
+            batches = connection.sql(query, params=arguments).to_arrow_reader(2**14)
+            lines = (line for batch in batches for line in batch.column(0).to_pylist())
+            value = overrun_value(lines, self.separator, set(self._places(columns)))
+        if value is not None:
             raise DataError(
-                f"In {self.path}, {shorten(found[0])} has text after its closing quote. "
+                f"In {self.path}, {shorten(value)} has text after its closing quote. "
                 "Put the whole value in quotes, and double any quote within it."
             )
 

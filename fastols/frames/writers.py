@@ -84,7 +84,7 @@ def write_table(reader: pa.RecordBatchReader, path: str) -> None:
 def _write_file(reader: pa.RecordBatchReader, path: str) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         writers = {".parquet": _write_parquet, ".csv": _write_csv}
-        writers.get(Path(path).suffix.lower(), _write_json_lines)(reader, file)
+        writers.get(path[path.rindex(".") :].lower(), _write_json_lines)(reader, file)
 
 
 def _write_parquet(reader: pa.RecordBatchReader, file: Any) -> None:

@@ -87,18 +87,12 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
     """Reduce each run of rows, in each variant, to the state in its slot. Skip a slot of -1."""
     columns, (short, long) = states.moments.shape[2], split_runs(starts, states.triangle.shape[1])
     if len(short):
-        room = states.room(across=True), new_stage(rows, columns)
-        reduce_short_runs(rows, starts, short, slots, states, factored, *room)
+        scratch = states.room(across=True), new_stage(rows, columns)
+        reduce_short_runs(rows, starts, short, slots, states, factored, *scratch)
     if len(long):
         reduce = reduce_by_reflections if factored else reduce_by_cross_products
-        reduce(
-            rows,
-            starts,
-            long,
-            slots,
-            states,
-            _Room(states.like(1), new_tile(columns), np.empty(columns)),
-        )
+        room = _Room(states.like(1), new_tile(columns), np.empty(columns))
+        reduce(rows, starts, long, slots, states, room)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The state: all that a model needs to know of its rows, and how two states merge."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,12 +57,6 @@ class State(NamedTuple):
         shapes = (N_COUNTS,), (4, columns), (levels,), (width, width)
         return cls(*[allocate((models, *shape)) for shape in shapes])
 
-    @classmethod
-    def concatenate(cls, states: Sequence["State"]) -> "State":
-        return (
-            states[0] if len(states) == 1 else cls(*map(np.concatenate, zip(*states, strict=True)))
-        )
-
     def like(self, models: int, allocate: Allocator = np.empty) -> "State":
         return State(*[allocate((models, *array.shape[1:])) for array in self])
 
@@ -70,8 +64,8 @@ class State(NamedTuple):
         """Scratch space for states of this shape, in a kernel's layout."""
         return State(*new_room(across, *[(*models, *array.shape[1:]) for array in self]))
 
-    def cleared(self) -> "State":
-        """One state of this shape, of no rows."""
+    def of_no_rows(self) -> "State":
+        """One state of this shape."""
         return State(*[np.zeros((1, *array.shape[1:])) for array in self])
 
     def take(self, models: Any) -> "State":
