@@ -23,6 +23,14 @@ fit = fastols.ols("y ~ x", {"x": x, "y": y})
 fit.tidy(), fit.glance()
 """
 
+MESSY_FIT = """
+import fastols, numpy, pyarrow
+rng = numpy.random.default_rng(0)
+g = rng.zipf(1.3, 30_000).astype(str)
+x, y = rng.standard_normal((2, len(g)))
+fit = fastols.ols("y ~ x", {"g": g, "x": pyarrow.array(x, mask=x > 2), "y": y}, by="g")
+fit.tidy(), fit.glance()
+"""
 POLARS_SCRIPT = """
 import sys, polars as pl, polars_ds as pds
 source, target = sys.argv[1:]
@@ -119,6 +127,11 @@ def test_warm_start(benchmark):
     race(benchmark, label, partial(python, "-c", SMALL_FIT), partial(python, "-c", IMPORTS), 2)
 
 
-def test_cold_start(benchmark, scratch):
-    benchmark.pedantic(partial(python, "-c", SMALL_FIT, NUMBA_CACHE_DIR=str(scratch)), rounds=1)
-    record(benchmark, "First fit ever, compiling", benchmark.stats["median"], 15, " s")
+@pytest.mark.parametrize(
+    ("script", "note"),
+    [(SMALL_FIT, "one small model"), (MESSY_FIT, "text keys, nulls and groups of every size")],
+    ids=["small", "messy"],
+)
+def test_cold_start(benchmark, scratch, script, note):
+    benchmark.pedantic(partial(python, "-c", script, NUMBA_CACHE_DIR=str(scratch)), rounds=1)
+    record(benchmark, f"First fit ever, compiling: {note}", benchmark.stats["median"], 15, " s")

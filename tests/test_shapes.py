@@ -11,6 +11,11 @@ from tests.problems import FORMULAS, tables
 from tests.support import assert_close, assert_tables_close, values
 
 
+@pytest.fixture(autouse=True)
+def any_short_run_goes_in_a_lane(monkeypatch):
+    monkeypatch.setattr("fastols.kernels.staging.WORTH_COMPILING", 1)
+
+
 def assert_first_rows_close(actual, expected):
     assert_tables_close(actual.slice(0, len(expected)), expected, rtol=1e-5, atol=1e-7)
 

@@ -20,7 +20,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
@@ -36,6 +37,19 @@ _PACKAGE = Path(__file__).parent
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+class _RoutineLibrary(JITCodeLibrary):
+    """A routine is optimised once it is inlined in a kernel, so doing that earlier is wasted."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+class _RoutineCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _RoutineLibrary(self.state.targetctx.codegen(), "routine")
+        return super().define_pipelines()
+
+
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, at its first call."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
@@ -45,7 +59,7 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """Let kernels call a function. It stays an ordinary function for Python."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, pipeline_class=_RoutineCompiler, **_OPTIONS)(function)
 
 
 @routine

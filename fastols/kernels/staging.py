@@ -10,6 +10,7 @@ from fastols.kernels.tiles import Rows, new_tile
 from fastols.kernels.vectors import LANES, Vector, aligned, lane_numbers, splat, where
 
 SHORT_RUN = 48  # Rows.
+WORTH_COMPILING = 256  # Fewer short runs among long ones do not repay a kernel of their own.
 
 
 class Stage(NamedTuple):
@@ -20,10 +21,11 @@ class Stage(NamedTuple):
 
 def split_runs(starts: Ints, width: int) -> tuple[Ints, Ints]:
     """The runs that are best taken eight at a time, and the others."""
-    if len(starts) <= LANES or width > WIDEST_ACROSS:
-        return np.arange(0), np.arange(len(starts) - 1)
-    short = starts[1:] - starts[:-1] <= SHORT_RUN
-    return short.nonzero()[0], (~short).nonzero()[0]
+    if len(starts) > LANES and width <= WIDEST_ACROSS:
+        short = starts[1:] - starts[:-1] <= SHORT_RUN
+        if np.count_nonzero(short) >= min(len(short), WORTH_COMPILING):
+            return short.nonzero()[0], (~short).nonzero()[0]
+    return np.arange(0), np.arange(len(starts) - 1)
 
 
 def interleaved_arrays(count: int) -> tuple[Floats, Ints]:
