@@ -23,7 +23,7 @@ def warm_up() -> Path:
         fit = ols("y ~ x + near_x + t", data, by="g", vcov=Cluster("t"))
         for method in (fit.glance, fit.vif, fit.diagnose):
             method()
-        ols("y ~ t", data).augment()
+        ols("y ~ x + near_x", data).augment()
         ols("y ~ X", {"y": y[:9], "X": np.ones((9, WIDEST_ACROSS + 1))})
         for search in ("exhaustive", "both"):
             select_terms("y ~ x + z", data, method=search)
