@@ -162,13 +162,14 @@ class RollingFit:
         sliding.visit(work, Progress(self._call.progress), wanted)
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
-    def _arrow(self, columns: Mapping[str, Column], each: int = 1) -> pa.Table:
-        keys = self._keys
-        if each != 1:
-            rows = from_numpy(np.arange(self._n_rows).repeat(each))
-            keys = [(field, array.take(rows)) for field, array in keys]
+    def _arrow(self, columns: Mapping[str, Column], rows: Ints | None = None) -> pa.Table:
+        """``rows`` is the input row of each entry, unless there is one for each."""
+        keys, shown = self._keys, self._shown
+        if rows is not None:
+            keys = [(field, array.take(from_numpy(rows))) for field, array in keys]
+            shown = None if shown is None else shown[rows]
         table = assemble(keys, columns)
-        return table if self._shown is None else table.filter(from_numpy(self._shown.repeat(each)))
+        return table if shown is None else table.filter(from_numpy(shown))
 
     def _by_row(self, columns: Mapping[str, Column]) -> Table:
         index = (
@@ -221,8 +222,9 @@ class RollingFit:
         columns = self._columns(lambda part, _: model_tables.tidy(part, level, picked))
         codes = columns["term"][0]
         codes[:] = np.arange(codes.shape[1])
-        rows = np.arange(self._n_rows).repeat(codes.shape[1])
-        return export(self._arrow({"row": rows, **columns}, codes.shape[1]), self._call.container)
+        rows = new_array(codes.shape, np.int64)
+        rows[:] = np.arange(self._n_rows)[:, None]
+        return export(self._arrow({"row": rows, **columns}, rows.ravel()), self._call.container)
 
     def augment(self) -> Table:
         """Each row's ``fitted`` and ``resid`` under its own window's model."""
@@ -270,7 +272,9 @@ class RollingFit:
 def _blank(column: Column, shape: tuple[int, int], complete: bool) -> np.ndarray:
     """Room for a column of all rows, null to start with unless all will be filled."""
     if isinstance(column, Labels):
-        return np.full(shape, -1, np.int32)
+        codes = new_array(shape, np.int32)
+        codes.fill(-1)
+        return codes
     array = new_array(shape)
     if not complete:
         array.fill(np.nan)

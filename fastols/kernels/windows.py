@@ -5,7 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import constant, fetch, in_both_layouts, n_models, new_room, positions
+from fastols.kernels.layouts import (
+    constant,
+    fetch,
+    in_both_layouts,
+    lane_index,
+    n_models,
+    new_room,
+    positions,
+)
 from fastols.kernels.state import (
     State,
     add_row,
@@ -24,6 +32,7 @@ from fastols.kernels.vectors import (
     Vectors,
     address_of,
     anywhere,
+    by_layout,
     largest,
     minimum,
     splat,
@@ -37,7 +46,9 @@ _MOST_SUFFIX_BYTES = 2**21
 class _Scratch(NamedTuple):
     single: State
     running: State
-    suffixes: State  # One for each window of a stretch.
+    suffixes: (
+        State  # One for each window of eight stretches; for a single one, the results themselves.
+    )
     gap: Vectors
 
 
@@ -57,7 +68,8 @@ def slide(
     n_stretches, longest = find_stretches(bounds, edges)
     across = 2 * n_stretches > LANES and LANES * longest * out.bytes_each <= _MOST_SUFFIX_BYTES
     gap = new_room(across, out.moments.shape[2:])[0]
-    room = _Scratch(singles.room(across), out.room(across), out.room(across, longest), gap)
+    suffixes = out.room(across, longest) if across else out
+    room = _Scratch(singles.room(across), out.room(across), suffixes, gap)
     sweep(across, singles, bounds, edges[: n_stretches + 1], common, out, factored, room)
 
 
@@ -90,6 +102,7 @@ def sweep(
         stretch = minimum(positions(k, like), len(edges) - 2)
         first, last = fetch(address_of(edges), stretch), fetch(address_of(edges), stretch + 1) - 1
         pivot, steps = fetch(stops, first), int(largest(splat(last - first))) + 1
+        base = by_layout(like, lane_index(first, 0), 0)
         gather_state(common, constant(0.0, like), running)
         row = pivot
         for step in range(steps - 1, -1, -1):
@@ -97,7 +110,7 @@ def sweep(
             while anywhere(row > start):
                 _add_single(singles, row - 1.0, row > start, scratch, factored)
                 row -= where(row > start, 1.0, 0.0)
-            copy(state_of(suffixes, step), running)
+            copy(state_of(suffixes, base + step), running)
         clear(running)
         row = pivot
         for step in range(steps):
@@ -105,17 +118,20 @@ def sweep(
             while anywhere(row < stop):
                 _add_single(singles, row, row < stop, scratch, factored)
                 row += where(row < stop, 1.0, 0.0)
-            window = state_of(suffixes, step)
+            window = state_of(suffixes, base + step)
             merge(window, running, scratch.gap, factored)
-            scatter_state(window, out, minimum(first + step, last))
+            if n_models(like) > 1:
+                scatter_state(window, out, minimum(first + step, last))
 
 
 @routine
 def _add_single(
     singles: State, row: Vector, wanted: Vector, scratch: _Scratch, factored: bool
 ) -> None:
-    gather_state(singles, where(wanted, row, len(singles.counts) - 1), scratch.single)
-    weight = merge_moments(scratch.running, scratch.single, scratch.gap)
+    if n_models(row) > 1:
+        gather_state(singles, where(wanted, row, len(singles.counts) - 1), scratch.single)
+    single = by_layout(row, state_of(singles, max(lane_index(row, 0), 0)), scratch.single)
+    weight = merge_moments(scratch.running, single, scratch.gap)
     add_row(scratch.running.triangle, scratch.gap, weight, factored)
 
 
