@@ -46,9 +46,7 @@ _MOST_SUFFIX_BYTES = 2**21
 class _Scratch(NamedTuple):
     single: State
     running: State
-    suffixes: (
-        State  # One for each window of eight stretches; for a single one, the results themselves.
-    )
+    suffixes: State  # One for each window of eight stretches, or else the results themselves.
     gap: Vectors
 
 
