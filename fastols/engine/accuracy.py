@@ -14,7 +14,7 @@ from fastols.engine.reduce import Plan, block_size, changed_rows, in_jobs, rows_
 from fastols.engine.totals import Totals
 from fastols.formula.design import Model
 from fastols.frames.arrays import new_array, plain
-from fastols.inference.fitted import Fitted, alike, column_noise, solve_columns
+from fastols.inference.fitted import Fitted, column_noise, solve_columns
 from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
@@ -44,7 +44,8 @@ def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solut
     if is_model:
         noise = column_noise(model, state.size)
     else:
-        noise = alike(np.where([False, *redundant], -1.0, DOUBLE_NOISE), state.size)
+        row = np.where([False, *redundant], -1.0, DOUBLE_NOISE)
+        noise = np.broadcast_to(row, (state.size, width + 1))
     solution = solve_columns(
         state, everything, noise, threads, redundant=redundant, allocate=new_array
     )

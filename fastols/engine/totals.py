@@ -66,7 +66,7 @@ def _merge(
     variants = n_states // max(1, sum(map(len, groups)))
     check_memory(n_groups * variants, states[0].bytes_each)
     totals = Totals(states[0].like(n_groups * variants, new_array), factored)
-    targets = [slots_of(some, variants) for some in groups]
+    targets = [_slots_of(some, variants) for some in groups]
     if n_states == totals.state.size:  # Nothing is merged, so the order does not matter.
         pairs = zip(states, targets, strict=True)
         deque(ordered_map(lambda pair: totals.add(*pair), pairs, threads), maxlen=0)
@@ -112,10 +112,10 @@ def _merge_known(merged: Reduced, index: GroupIndex, piece: Reduced, factored: b
     new, rest = np.flatnonzero(found < 0), []
     for total, state in zip(merged.states, piece.states, strict=True):
         variants = state.size // len(found)
-        Totals(total, factored, started=True).add(state, slots_of(found, variants))
-        rest.append(state.take(slots_of(new, variants)))
+        Totals(total, factored, started=True).add(state, _slots_of(found, variants))
+        rest.append(state.take(_slots_of(new, variants)))
     return Reduced(piece.keys.take(new), rest)
 
 
-def slots_of(groups: Ints, variants: int) -> Ints:
+def _slots_of(groups: Ints, variants: int) -> Ints:
     return groups if variants == 1 else (groups[:, None] * variants + np.arange(variants)).ravel()

@@ -48,14 +48,9 @@ def solve_columns(
     return solution
 
 
-def alike(row: Floats, n_models: int) -> Floats:
-    """The same row for each model, in the memory of one."""
-    return np.ndarray((n_models, len(row)), np.float64, row, 0, (0, 8))
-
-
 def column_noise(model: Model, n_models: int) -> Floats:
     """How precise each column is: a float32 predictor that enters once, as it is, was rounded as such."""
-    noise = alike(np.full(len(model.coefficients) + 1, DOUBLE_NOISE), n_models)
+    noise = np.broadcast_to(DOUBLE_NOISE, (n_models, len(model.coefficients) + 1))
     singles = {Node("name", name) for name, kind in model.kinds.items() if kind == "single"}
     if not singles:
         return noise

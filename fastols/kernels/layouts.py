@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fastols.kernels.compiler import Floats, kernel, routine
+from fastols.kernels.moves import float64_at
 from fastols.kernels.vectors import (
     LANES,
     Vector,
@@ -135,7 +136,7 @@ def fetch(address: int, index: Vector) -> Vector:
     """The double at each model's index of an address."""
     found = splat(0.0)
     for lane in range(n_models(index)):
-        value = pick(load(address, lane_index(index, lane), first_lanes(1)), 0)
+        value = float64_at(address, lane_index(index, lane))
         found = where(lane_numbers() == lane, value, found)
     return by_layout(index, pick(found, 0), found)
 
@@ -180,7 +181,7 @@ def interleave(address: int, starts: Vector, stride: int, sizes: Vector, out: Ve
         prefetch(address, at + max(_AHEAD, 2 * LANES * stride))
         return load(address, at, first_lanes(lane_index(sizes, lane) - k))
 
-    for k in range(0, int(largest(splat(sizes))), LANES):
+    for k in range(0, most(sizes), LANES):
         low = own(0, k), own(1, k), own(2, k), own(3, k)
         block = transposed((*low, own(4, k), own(5, k), own(6, k), own(7, k)))
         for lane in range(LANES):
@@ -194,7 +195,7 @@ def separate(lanes: Vectors, address: int, starts: Vector, stride: int, sizes: V
     def at(k: int) -> Vector:
         return load(address_of(lanes), k * LANES, first_lanes(LANES))
 
-    for k in range(0, int(largest(splat(sizes))), LANES):
+    for k in range(0, most(sizes), LANES):
         low = at(k), at(k + 1), at(k + 2), at(k + 3)
         block = transposed((*low, at(k + 4), at(k + 5), at(k + 6), at(k + 7)))
         for lane in range(LANES):
