@@ -3,12 +3,12 @@
 import importlib
 from types import ModuleType
 
-from fastols.descriptive import corr, describe, pairs
+from fastols.api.descriptive import corr, describe, pairs
+from fastols.api.fit import Fit, combine, load
+from fastols.api.options import Cluster, NeweyWest, make_formula
+from fastols.api.regression import compare, ols, select_terms
+from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
-from fastols.fit import Fit, combine, load
-from fastols.options import Cluster, NeweyWest, make_formula
-from fastols.regression import compare, ols, select_terms
-from fastols.windows import RollingFit, rolling
 
 __version__ = "0.2.0"
 __all__ = [

@@ -10,8 +10,8 @@ import typer
 import fastols
 from fastols.display import text
 from fastols.errors import DataError, check_choice
-from fastols.frames.sources import open_source
-from fastols.frames.writers import check_outputs, write_table
+from fastols.io.sources import open_source
+from fastols.io.writers import check_outputs, write_table
 
 app = typer.Typer(
     help="Fit thousands to millions of linear regressions at once.\n\n"
@@ -290,7 +290,7 @@ def report(
 @app.command("compile")
 def compile_kernels() -> None:
     """Compile every kernel into the cache, as a container build should."""
-    from fastols.warmup import warm_up
+    from fastols.api.warmup import warm_up
 
     print(f"The kernels are compiled, in {warm_up()}.")
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.frames.arrays import printable
+from fastols.io.arrays import printable
 
 PREVIEW_ROWS = 6
 _PREVIEW_COLUMNS = 9

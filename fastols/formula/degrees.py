@@ -16,7 +16,7 @@ _AFFINE = ("I", "center", "scale", "microseconds")
 
 def find_predictor(model: Model, name: str) -> Node:
     """A raw numeric column, or a transform such as ``log(x)`` that is a column of the design."""
-    known = {str(node.value) if node.kind == "name" else "each": node for node in model.watched}
+    known = {str(node.value) if node.kind == "name" else "each": node for node in model.predictors}
     for one in model.coefficients:
         node = one.column[0].input if len(one.column) == 1 else None
         if isinstance(node, Node):

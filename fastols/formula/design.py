@@ -44,7 +44,7 @@ class Design:
     """The columns whose cross-products make a state, for one formula or several."""
 
     columns: tuple[Column, ...]  # Those that change with each(…) come last.
-    watched: tuple[Column, ...]  # Raw predictors, kept only for their means and ranges.
+    raw: tuple[Column, ...]  # Raw predictors, kept only for their means and ranges.
     inputs: tuple[Input, ...]
     levels: Levels
     weights: Node | None
@@ -53,7 +53,7 @@ class Design:
 
     @cached_property
     def position(self) -> dict[Column, int]:
-        return {column: index for index, column in enumerate(self.columns + self.watched)}
+        return {column: index for index, column in enumerate(self.columns + self.raw)}
 
     @cached_property
     def level_slices(self) -> dict[Variable, slice]:
@@ -140,7 +140,7 @@ class Model:
         return [one for one in self.formula.variables if one in self.design.levels]
 
     @cached_property
-    def watched(self) -> list[Node]:
+    def predictors(self) -> list[Node]:
         """The raw columns behind the numeric variables, whose means and ranges the state holds."""
         return _predictors(self.formula, self.design.levels, self.kinds)
 
@@ -148,16 +148,16 @@ class Model:
     def inputs(self) -> set[Input]:
         """Those of the design's inputs that a prediction needs."""
         parts = (part for coefficient in self.coefficients for part in coefficient.column)
-        return {*self.factors, *self.watched, *(part.input for part in parts)}
+        return {*self.factors, *self.predictors, *(part.input for part in parts)}
 
     @cached_property
-    def watched_uses(self) -> list[list[bool]]:
-        """[coefficient][watched column]: whether the one depends on the other."""
+    def predictor_uses(self) -> list[list[bool]]:
+        """[coefficient][raw predictor]: whether the one depends on the other."""
         used = [
             {name for variable in one.term.variables for name in variable.expression.columns()}
             for one in self.coefficients
         ]
-        return [[node.value in names for node in self.watched] for names in used]
+        return [[node.value in names for node in self.predictors] for names in used]
 
 
 def _is_time(value: Input) -> bool:
@@ -240,12 +240,12 @@ def new_design(
     required: Sequence[str] = (),
 ) -> Design:
     distinct = dict.fromkeys(sorted(columns, key=varies) if each else columns)
-    watched = tuple(column for column in dict.fromkeys(raw) if column not in distinct)
+    extra = tuple(column for column in dict.fromkeys(raw) if column not in distinct)
     weight = None if weights is None else Node("name", weights)
-    inputs = [*levels, *(part.input for column in (*distinct, *watched) for part in column)]
+    inputs = [*levels, *(part.input for column in (*distinct, *extra) for part in column)]
     inputs += [weight] if weight else []
     inputs += [presence(name) for name in required]
-    return Design(tuple(distinct), watched, _in_order(inputs), levels, weight, each)
+    return Design(tuple(distinct), extra, _in_order(inputs), levels, weight, each)
 
 
 def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()) -> Design:
@@ -262,7 +262,7 @@ def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()
     columns = tuple((Part(node),) for node in nodes)
     used = like.weights and Node("chain", ("!=",), (like.weights, Node("number", 0)))
     distinct = _in_order([*inputs, *nodes, *([used] if used else [])])
-    return replace(like, columns=columns, watched=(), inputs=distinct, weights=used)
+    return replace(like, columns=columns, raw=(), inputs=distinct, weights=used)
 
 
 def _predictors(formula: Formula, levels: Levels, kinds: Kinds) -> list[Node]:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastols.estimators.fitted import Fitted, solve_columns
+from fastols.estimators.status import own_coefficients
 from fastols.formula.degrees import powers_in
 from fastols.formula.design import Model
 from fastols.inference.distributions import f_tail
-from fastols.inference.fitted import Fitted, solve_columns
-from fastols.inference.status import own_coefficients
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.quadratics import log_inflations
 from fastols.kernels.solver import Solution

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fastols.estimators.fitted import Fitted
 from fastols.inference.distributions import f_tail, t_quantile
-from fastols.inference.fitted import Fitted
 from fastols.kernels.compiler import Floats
 
 STATISTICS = ("estimate", "std_error", "t_value", "p_value", "conf_low", "conf_high")

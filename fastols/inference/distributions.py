@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 
 from fastols.kernels.compiler import Floats
+from fastols.kernels.simd.vectors import aligned
 from fastols.kernels.tails import BATCH, MAX_DF_DENOMINATOR, MAX_DF_NUMERATOR, f_tails
 from fastols.kernels.threads import over_ranges
-from fastols.kernels.vectors import aligned
 
 
 def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.status import SATURATED
 from fastols.inference.distributions import f_tail
-from fastols.inference.fitted import Fitted
-from fastols.inference.status import SATURATED
 from fastols.inference.wald import joint_f
 from fastols.kernels.compiler import Floats
 from fastols.kernels.state import LOG_WEIGHT

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from fastols.estimators.fitted import Fitted, solve_columns
 from fastols.inference.distributions import f_tail
-from fastols.inference.fitted import Fitted, solve_columns
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.solver import RANK
 from fastols.kernels.threads import ordered_map
@@ -17,7 +17,7 @@ class _Spans:
 
     def __init__(self, models: Sequence[Fitted]) -> None:
         self.models, self.holds = models, cache(self._holds)
-        # Where all the columns together are independent, the lists of columns settle it.
+        # Where all the columns together are independent, the lists of columns finish_hash it.
         rank, count = self._rank_together(models, slice(None))
         self.dependent = np.flatnonzero(rank < count)
 

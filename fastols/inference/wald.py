@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.status import baseless
 from fastols.formula.hypotheses import Restriction
 from fastols.inference.coefficients import errors_of
 from fastols.inference.distributions import f_tail
-from fastols.inference.fitted import Fitted
-from fastols.inference.status import baseless
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.quadratics import wald_statistics
 from fastols.kernels.threads import over_ranges

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import (
+from fastols.kernels.products import cross_products, reflect_in
+from fastols.kernels.simd.layouts import (
     Count,
     constant,
     fetch,
@@ -18,7 +19,30 @@ from fastols.kernels.layouts import (
     positions,
     totals,
 )
-from fastols.kernels.products import cross_products, reflect_in
+from fastols.kernels.simd.vectors import (
+    LANES,
+    Vector,
+    Vectors,
+    anywhere,
+    as_vectors,
+    by_layout,
+    exponent,
+    first_lanes,
+    lane_numbers,
+    load,
+    log,
+    magnitude,
+    maximum,
+    minimum,
+    muladd,
+    prefetch,
+    product,
+    smallest,
+    splat,
+    sqrt,
+    unit,
+    where,
+)
 from fastols.kernels.staging import Stage, new_stage, next_runs, of_runs, split_runs, stage_runs
 from fastols.kernels.state import (
     DIGEST,
@@ -51,33 +75,9 @@ from fastols.kernels.tiles import (
     mark_levels,
     new_tile,
 )
-from fastols.kernels.vectors import (
-    LANES,
-    Vector,
-    Vectors,
-    anywhere,
-    as_vectors,
-    by_layout,
-    exponent,
-    first_lanes,
-    lane_numbers,
-    load,
-    log,
-    magnitude,
-    maximum,
-    minimum,
-    muladd,
-    prefetch,
-    product,
-    smallest,
-    splat,
-    sqrt,
-    unit,
-    where,
-)
 
 
-class _Room(NamedTuple):
+class _Buffers(NamedTuple):
     piece: State  # One, for a tile's rows.
     tile: Floats
     row: Floats
@@ -87,20 +87,20 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
     """Reduce each run of rows, in each variant, to the state in its slot. Skip a slot of -1."""
     columns, (short, long) = states.moments.shape[2], split_runs(starts, states.triangle.shape[1])
     if len(short):
-        scratch = states.room(across=True), new_stage(rows, columns)
+        scratch = states.buffers(across=True), new_stage(rows, columns)
         reduce_short_runs(rows, starts, short, slots, states, factored, *scratch)
     if len(long):
         reduce = reduce_by_reflections if factored else reduce_by_cross_products
-        room = _Room(states.like(1), new_tile(columns), np.empty(columns))
-        reduce(rows, starts, long, slots, states, room)
+        buffers = _Buffers(states.like(1), new_tile(columns), np.empty(columns))
+        reduce(rows, starts, long, slots, states, buffers)
 
 
 @kernel
 def reduce_by_cross_products(
-    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, room: _Room
+    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, buffers: _Buffers
 ) -> None:
     """Each tile becomes a state of its own, which is merged into the run's."""
-    piece, tile, row = state_of(room.piece, 0), room.tile, room.row
+    piece, tile, row = state_of(buffers.piece, 0), buffers.tile, buffers.row
     for run in runs:
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count, again = min(TILE_ROWS, starts[run + 1] - start), False
@@ -122,9 +122,9 @@ def reduce_by_cross_products(
 
 @kernel
 def reduce_by_reflections(
-    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, room: _Room
+    rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, buffers: _Buffers
 ) -> None:
-    piece, tile, row = state_of(room.piece, 0), room.tile, room.row
+    piece, tile, row = state_of(buffers.piece, 0), buffers.tile, buffers.row
     for run in runs:
         for variant in range(slots.shape[1]):
             if slots[run, variant] < 0:
@@ -146,10 +146,10 @@ def reduce_short_runs(
     slots: Ints,
     states: State,
     factored: bool,
-    room: State,
+    buffers: State,
     stage: Stage,
 ) -> None:
-    out, tile = view_state(room, splat(0.0)), as_vectors(stage.tile)
+    out, tile = view_state(buffers, splat(0.0)), as_vectors(stage.tile)
     for variant in range(slots.shape[1]):
         eight, place = next_runs(runs, slots[:, variant], 0)
         while anywhere(eight >= 0.0):

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.layouts import Count, constant, gather, n_vectors, new_room
-from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
-from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.layouts import Count, constant, gather, n_vectors, new_buffers
+from fastols.kernels.simd.vectors import (
     Vector,
     Vectors,
     anywhere,
@@ -20,6 +18,8 @@ from fastols.kernels.vectors import (
     sqrt,
     where,
 )
+from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
+from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
 
 SIGMA, DF_RESID, MODEL_RANK = range(3)  # Along ``RowModels.scale``.
 NEARLY_ONE = 1 - 1e-10  # A leverage above this is 1: the row fits itself.
@@ -40,40 +40,40 @@ class RowModels(NamedTuple):
     moments: Floats  # The state's.
     estimate: Floats  # (models, p)
     inverse: Floats  # (models, p, p): as in ``Solution``, but in this basis.
-    noise: Floats  # (models, p + 1): as for the solver.
+    tolerance: Floats  # (models, p + 1): as for the solver.
     scale: Floats  # (models, 3)
     maps: Floats  # (models, p, r): each gives an output, zᵀ·map, after the named ones.
     bounds: Floats  # (models, k, 2)
 
-    def room(self) -> "RowModels":
+    def buffers(self) -> "RowModels":
         """Scratch space for eight models."""
-        return RowModels(*self[:2], *new_room(True, *[array.shape[1:] for array in self[2:]]))
+        return RowModels(*self[:2], *new_buffers(True, *[array.shape[1:] for array in self[2:]]))
 
 
 @routine
 def model_of(models: RowModels, m: int) -> RowModels:
-    columns, bounded, moments, estimate, inverse, noise, scale, maps, bounds = models
-    own = moments[m], estimate[m], inverse[m], noise[m], scale[m], maps[m], bounds[m]
+    columns, bounded, moments, estimate, inverse, tolerance, scale, maps, bounds = models
+    own = moments[m], estimate[m], inverse[m], tolerance[m], scale[m], maps[m], bounds[m]
     return RowModels(columns, bounded, *own)
 
 
 @routine
-def gather_models(models: RowModels, eight: Vector, room: RowModels) -> RowModels:
+def gather_models(models: RowModels, eight: Vector, buffers: RowModels) -> RowModels:
     own = RowModels(
         models.columns,
         models.bounded,
-        as_vectors(room.moments),
-        as_vectors(room.estimate),
-        as_vectors(room.inverse),
-        as_vectors(room.noise),
-        as_vectors(room.scale),
-        as_vectors(room.maps),
-        as_vectors(room.bounds),
+        as_vectors(buffers.moments),
+        as_vectors(buffers.estimate),
+        as_vectors(buffers.inverse),
+        as_vectors(buffers.tolerance),
+        as_vectors(buffers.scale),
+        as_vectors(buffers.maps),
+        as_vectors(buffers.bounds),
     )
     gather(models.moments, eight, own.moments)
     gather(models.estimate, eight, own.estimate)
     gather(models.inverse, eight, own.inverse)
-    gather(models.noise, eight, own.noise)
+    gather(models.tolerance, eight, own.tolerance)
     gather(models.scale, eight, own.scale)
     gather(models.maps, eight, own.maps)
     gather(models.bounds, eight, own.bounds)
@@ -84,7 +84,7 @@ def gather_models(models: RowModels, eight: Vector, room: RowModels) -> RowModel
 def load_basis(rows: Rows, start: int, count: Count, model: RowModels, tile: Floats) -> None:
     z, centred = as_vectors(tile), model.columns[0] < 0
     for k in range(len(model.columns)):
-        j, left_out = model.columns[k], model.noise[k] < 0.0
+        j, left_out = model.columns[k], model.tolerance[k] < 0.0
         if j < 0:
             for v in range(n_vectors(count)):
                 z[k, v] = splat(1.0)
@@ -121,7 +121,7 @@ def is_kept(model: RowModels, j: int) -> Vector:
 
 @routine
 def _is_aliased(model: RowModels, j: int) -> Vector:
-    return (model.estimate[j] != model.estimate[j]) & (model.noise[j] > 0.0)
+    return (model.estimate[j] != model.estimate[j]) & (model.tolerance[j] > 0.0)
 
 
 @routine
@@ -156,7 +156,7 @@ def _check_dependency(z: Vectors, size: int, model: RowModels, j: int, refitted:
         column = model.columns[i]
         if column >= 0:
             peak = maximum(0.0 - moments[LOW, column], moments[HIGH, column])
-            noise += magnitude(inverse[i, j] * model.noise[i]) * peak
+            noise += magnitude(inverse[i, j] * model.tolerance[i]) * peak
     rows_fitted = model.scale[DF_RESID] + model.scale[MODEL_RANK]
     # The combination was itself fitted, so its error grows with the distance from the data.
     distance = 1.0 / (inverse[0, 0] * inverse[0, 0]) if model.columns[0] < 0 else rows_fitted

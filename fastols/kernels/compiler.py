@@ -3,13 +3,14 @@
 Kernels release the GIL, never allocate and never use ``fastmath``, which would delete NaN checks
 and compensated sums. Numba's own cache raises on read-only installs and cut files, and misses
 changes to callees, so the compiled code is kept here instead: one checksummed file a signature,
-written atomically, and named by a hash of this whole package and the processor.
+written atomically, and named by a hash of the processor and of the source that the kernel uses.
 """
 
 import contextlib
 import hashlib
 import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -50,10 +51,13 @@ class _RoutineCompiler(Compiler):
         return super().define_pipelines()
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, at its first call."""
+def kernel(function: Function, module: str | None = None) -> Function:
+    """Compile a function that Python calls, at its first call.
+
+    ``module`` holds the code that it runs, if that is not the function's own.
+    """
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = _DiskCache(function.__name__)
+    dispatcher._cache = _DiskCache(function.__name__, _source_hash(module or function.__module__))
     return dispatcher
 
 
@@ -82,9 +86,17 @@ def holding_folder() -> Path | None:
 
 
 @cache
-def _source_hash() -> bytes:
-    sources = (path.read_bytes() for path in sorted(_PACKAGE.glob("*.py")))
-    return hashlib.sha256(b"".join(sources)).digest()
+def _source_hash(name: str) -> bytes:
+    """A hash of a module and of the kernel modules that it imports.
+
+    It is taken at import and through the loader, so it is of the code that runs, zipped or not.
+    """
+    module: Any = sys.modules[name]
+    source = module.__loader__.get_data(module.__file__)
+    imported = re.findall(rb"^from (fastols\.kernels[\w.]+) import", source, re.MULTILINE)
+    return hashlib.sha256(
+        source + b"".join(_source_hash(one.decode()) for one in imported)
+    ).digest()
 
 
 @cache
@@ -94,13 +106,15 @@ def _announce_compiling() -> None:
 
 
 class _DiskCache(NullCache):
-    def __init__(self, name: str) -> None:
-        self.name = name
+    """The compiled code of one kernel."""
+
+    def __init__(self, name: str, source_hash: bytes) -> None:
+        self.name, self.source_hash = name, source_hash
 
     def file_name(self, signature: Any, codegen: Any) -> str:
         target = (codegen.magic_tuple(), numba.config.BOUNDSCHECK)
         versions = (numba.__version__, np.__version__, sys.version)
-        key = hashlib.sha256(_source_hash() + repr((signature, target, versions)).encode())
+        key = hashlib.sha256(self.source_hash + repr((signature, target, versions)).encode())
         return f"{self.name}-{key.hexdigest()[:24]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastols.kernels.compiler import Indices, Ints, kernel, routine
 from fastols.kernels.moves import byte_at, int32_at, int64_at
-from fastols.kernels.vectors import address_of, prefetch
+from fastols.kernels.simd.vectors import address_of, prefetch
 
 BATCH = 128
 _EMPTY, _CODE = -1, 2**32 - 1

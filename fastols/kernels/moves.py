@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from fastols.kernels.compiler import Floats, Indices, Ints, kernel, routine
-from fastols.kernels.vectors import prefetch
+from fastols.kernels.simd.vectors import prefetch
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)  # What ``widen`` can read.
 

@@ -1,8 +1,8 @@
 """Fold a tile of rows into a triangle: as cross-products, or by Householder reflections."""
 
 from fastols.kernels.compiler import Ints, routine
-from fastols.kernels.layouts import maxima, totals
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.layouts import maxima, totals
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     Vectors,

@@ -1,9 +1,9 @@
 """The gradient Xᵀr in twice the precision of a double, for one step of iterative refinement."""
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import n_vectors
+from fastols.kernels.simd.layouts import n_vectors
+from fastols.kernels.simd.vectors import LANES, Vector, Vectors, as_vectors, fused, splat, where
 from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
-from fastols.kernels.vectors import LANES, Vector, Vectors, as_vectors, fused, splat, where
 
 Pair = tuple[Vector, Vector]  # A value held as an unevaluated sum: high word, low word.
 

@@ -22,28 +22,17 @@ from fastols.kernels.basis import (
     project,
 )
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import Count, constant, n_vectors, new_room, scatter, separate, within
 from fastols.kernels.products import cross_products
-from fastols.kernels.staging import (
-    Stage,
-    interleaved_arrays,
-    new_stage,
-    next_runs,
-    of_runs,
-    split_runs,
-    stage_runs,
+from fastols.kernels.simd.layouts import (
+    Count,
+    constant,
+    n_vectors,
+    new_buffers,
+    scatter,
+    separate,
+    within,
 )
-from fastols.kernels.state import OFFSET, SHIFT
-from fastols.kernels.tiles import (
-    TILE_ROWS,
-    WEIGHTS,
-    Rows,
-    load_weights,
-    locate_column,
-    new_tile,
-    read,
-)
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     Vectors,
@@ -54,6 +43,25 @@ from fastols.kernels.vectors import (
     sqrt,
     store,
     where,
+)
+from fastols.kernels.staging import (
+    Stage,
+    interleaved_arrays,
+    new_stage,
+    next_runs,
+    of_runs,
+    split_runs,
+    stage_runs,
+)
+from fastols.kernels.state import DIGEST_MODULUS, OFFSET, SHIFT
+from fastols.kernels.tiles import (
+    TILE_ROWS,
+    WEIGHTS,
+    Rows,
+    load_weights,
+    locate_column,
+    new_tile,
+    read,
 )
 
 # ``unit_error`` is the standard error of a fitted value if σ were 1. ``weight`` is 0 in a row that
@@ -76,7 +84,7 @@ class Outputs(NamedTuple):
     power: int
 
 
-class _Room(NamedTuple):
+class _Buffers(NamedTuple):
     """Scratch space for eight short runs."""
 
     stage: Stage
@@ -93,9 +101,9 @@ def pass_rows(rows: Rows, starts: Ints, run_models: Ints, models: RowModels, out
     short, long = split_runs(starts, len(models.columns))
     if len(short):
         values, addresses = interleaved_arrays(len(out.addresses))
-        outputs = values, np.where(out.addresses, addresses, 0), *new_room(True, (1,), meat)
-        room = _Room(new_stage(rows, columns), models.room(), *outputs)
-        pass_short_runs(rows, starts, short, run_models, models, out, room)
+        outputs = values, np.where(out.addresses, addresses, 0), *new_buffers(True, (1,), meat)
+        buffers = _Buffers(new_stage(rows, columns), models.buffers(), *outputs)
+        pass_short_runs(rows, starts, short, run_models, models, out, buffers)
         long = np.concatenate([long, short[run_models[short] < 0]])
     if len(long):
         pass_runs(rows, starts, long, run_models, models, out, new_tile(columns), np.empty(meat))
@@ -117,6 +125,7 @@ def pass_runs(
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count = min(TILE_ROWS, starts[run + 1] - start)
             out.digests[run] += load_weights(rows, 0, start, count, as_vectors(tile), False)[1]
+            out.digests[run] -= where(out.digests[run] >= DIGEST_MODULUS, DIGEST_MODULUS, 0.0)
             if run_models[run] < 0:
                 for address in out.addresses:
                     for v in range(n_vectors(count)):
@@ -137,18 +146,18 @@ def pass_short_runs(
     run_models: Ints,
     models: RowModels,
     out: Outputs,
-    room: _Room,
+    buffers: _Buffers,
 ) -> None:
-    stage, digest, meat = room.stage, as_vectors(room.digest), as_vectors(room.meat)
+    stage, digest, meat = buffers.stage, as_vectors(buffers.digest), as_vectors(buffers.meat)
     eight, place = next_runs(runs, run_models, 0)
     while anywhere(eight >= 0.0):
         start, count = stage_runs(rows, 0, starts, eight, stage)
-        model = gather_models(models, of_runs(run_models, eight), room.models)
+        model = gather_models(models, of_runs(run_models, eight), buffers.models)
         digest[0] = load_weights(stage.rows, 0, 0, count, as_vectors(stage.tile), False)[1]
-        _pass_tile(stage.rows, 0, count, model, out, room.addresses, stage.tile, meat)
+        _pass_tile(stage.rows, 0, count, model, out, buffers.addresses, stage.tile, meat)
         for k in range(len(out.addresses)):
             if out.addresses[k]:
-                separate(room.values[k], out.addresses[k], start, 1, count)
+                separate(buffers.values[k], out.addresses[k], start, 1, count)
         scatter(digest, out.digests, eight)
         scatter(meat, out.meat, eight)
         eight, place = next_runs(runs, run_models, place)

@@ -6,7 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, onward, routine
-from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rotate_in, rounding_noise
+from fastols.kernels.triangles import (
+    DOUBLE_TOLERANCE,
+    drop_column,
+    regress,
+    rotate_in,
+    rounding_noise,
+)
 
 AIC, BIC, ADJUSTED = range(3)
 _TIE = 1e-11  # Scores are logarithms of a sum of squares; within this they are equal.
@@ -28,7 +34,7 @@ class Problem(NamedTuple):
 
     root: Floats  # (rows, p + 1): its cross-products are those of the columns and the response.
     norms: Floats  # (p + 1)
-    precision: Floats  # (p + 1): as the solver's noise.
+    tolerance: Floats  # (p + 1): as for the solver.
     sizes: Ints  # (terms): how many coefficients R would give each term in this group.
     nobs: int
     degenerate: bool  # The full model is aliased or exact; if not, no subset is.
@@ -131,7 +137,7 @@ def _include(problem: Problem, triangle: Floats, start: int, stop: int, work: Wo
     for j in range(start, stop):
         regress(triangle, pivots, j, slopes)
         for i in range(j + 1):
-            noises[i] = problem.norms[work.columns[i]] * problem.precision[work.columns[i]]
+            noises[i] = problem.norms[work.columns[i]] * problem.tolerance[work.columns[i]]
         if abs(triangle[j, j]) <= rounding_noise(slopes, noises, j):
             pivots[j] = 0.0
             drop_column(triangle, work.vectors[_ROW], j, True)
@@ -151,8 +157,8 @@ def _residual(problem: Problem, triangle: Floats, position: int, work: Work) -> 
         pivots, slopes, noises = work.vectors[_PIVOT], work.vectors[_SLOPE], work.vectors[_NOISE]
         for i in range(y):
             pivots[i] = pivots[i] if i < position else 0.0
-            noises[i] = problem.norms[work.columns[i]] * DOUBLE_NOISE
-        noises[y] = problem.norms[-1] * problem.precision[-1]
+            noises[i] = problem.norms[work.columns[i]] * DOUBLE_TOLERANCE
+        noises[y] = problem.norms[-1] * problem.tolerance[-1]
         regress(triangle, pivots, y, slopes)
         if math.sqrt(squares) <= rounding_noise(slopes, noises, y):
             return 0.0
@@ -312,7 +318,7 @@ class Problems(NamedTuple):
 
     root: Floats
     norms: Floats
-    precision: Floats
+    tolerance: Floats
     sizes: Ints
     nobs: Ints
     degenerate: Flags
@@ -322,7 +328,7 @@ class Problems(NamedTuple):
 
 @routine
 def _problem(many: Problems, g: int) -> Problem:
-    arrays = many.root[g], many.norms[g], many.precision[g], many.sizes[g]
+    arrays = many.root[g], many.norms[g], many.tolerance[g], many.sizes[g]
     return Problem(*arrays, many.nobs[g], many.degenerate[g], many.exact[g])
 
 

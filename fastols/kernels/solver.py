@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, routine
-from fastols.kernels.layouts import (
+from fastols.kernels.products import reflect_in
+from fastols.kernels.simd.layouts import (
     WIDEST_ACROSS,
     constant,
     dot,
@@ -13,26 +14,11 @@ from fastols.kernels.layouts import (
     gather,
     in_both_layouts,
     n_models,
-    new_room,
+    new_buffers,
     positions,
     scatter,
 )
-from fastols.kernels.products import reflect_in
-from fastols.kernels.state import (
-    HIGH,
-    LOW,
-    NOBS,
-    OFFSET,
-    SHIFT,
-    WEIGHT,
-    Allocator,
-    State,
-    gather_state,
-    view_state,
-)
-from fastols.kernels.threads import EVERYTHING
-from fastols.kernels.triangles import DOUBLE_NOISE, drop_column, regress, rounding_noise
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     Vectors,
@@ -48,11 +34,25 @@ from fastols.kernels.vectors import (
     view,
     where,
 )
+from fastols.kernels.state import (
+    HIGH,
+    LOW,
+    NOBS,
+    OFFSET,
+    SHIFT,
+    WEIGHT,
+    Allocator,
+    State,
+    gather_state,
+    view_state,
+)
+from fastols.kernels.threads import EVERYTHING
+from fastols.kernels.triangles import DOUBLE_TOLERANCE, drop_column, regress, rounding_noise
 
 # Along ``Solution.summary``. RESIDUAL and EXPLAINED are the roots of those sums of squares.
 # AMPLIFICATION is the most that a column magnifies rounding errors in the cross-products, and
-# ROUGHNESS is how many roundings the worst estimate may be off, of its size or its error.
-RANK, RESIDUAL, EXPLAINED, AMPLIFICATION, ROUGHNESS = range(5)
+# ERROR_BOUND is how many roundings the worst estimate may be off, of its size or its error.
+RANK, RESIDUAL, EXPLAINED, AMPLIFICATION, ERROR_BOUND = range(5)
 
 # Along the solver's scratch vectors.
 _ROW, _SCALE, _CENTRED, _NOISE, _DOUBLE_NOISE, _PIVOT, _SLOPE, _VARIANCE = range(8)
@@ -65,7 +65,7 @@ class Solution(NamedTuple):
     estimate: Floats  # (models, p): NaN where a column is aliased or left out.
     unit_error: Floats  # (models, p): the standard errors if σ were 1.
     summary: Floats  # (models, 5)
-    # The next two are filled only if they have room.
+    # The next two are filled only if they have space.
     effects: Floats  # (models, p): Qᵀy, whose squares are the sequential sums of squares.
     # (models, p, p): R⁻¹. An aliased column holds instead the combination of columns that
     # vanishes, with 1 on the diagonal; a column that was left out is zero.
@@ -83,28 +83,28 @@ class Solution(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    noise: Vectors  # (p + 1)
+    tolerance: Vectors  # (p + 1)
     triangle: Vectors  # (p + 1, p + 1)
     work: Vectors  # (8, p + 1)
     tile: Vectors  # (p + 1, the state's width, rounded up)
 
 
 def solve(
-    states: State, columns: Ints, noise: Floats, out: Solution, redundant: Flags | None = None
+    states: State, columns: Ints, tolerance: Floats, out: Solution, redundant: Flags | None = None
 ) -> None:
     """Regress the last of ``columns`` on the others, among which -1 stands for the intercept.
 
-    ``noise`` is the relative precision of each of those columns, in a row for each model or one
+    ``tolerance`` is the relative precision of each of those columns, in a row for each model or one
     row for all. A negative one leaves its column out. With ``redundant``, the states hold
     cross-products, which are first replaced by their ``cholesky`` factor.
     """
     size, width = len(columns), states.triangle.shape[1]
     across, height = width <= WIDEST_ACROSS, width - width % -LANES
     shapes = [array.shape[1:] for array in (*states, *out)]
-    room = new_room(across, *shapes, (size,), (size, size), (8, size), (size, height))
-    rooms = State(*room[:4]), Solution(*room[4:9]), _Scratch(*room[9:])
+    buffers = new_buffers(across, *shapes, (size,), (size, size), (8, size), (size, height))
+    buffers = State(*buffers[:4]), Solution(*buffers[4:9]), _Scratch(*buffers[9:])
     redundant = np.empty(0, np.bool_) if redundant is None else redundant
-    solve_models(across, states, columns, noise, out, redundant, *rooms)
+    solve_models(across, states, columns, tolerance, out, redundant, *buffers)
 
 
 @in_both_layouts
@@ -112,26 +112,26 @@ def solve_models(
     like: Vector,
     states: State,
     columns: Ints,
-    noise: Floats,
+    tolerance: Floats,
     out: Solution,
     redundant: Flags,
-    state_room: State,
-    solution_room: Solution,
-    room: _Scratch,
+    state_buffers: State,
+    solution_buffers: Solution,
+    buffers: _Scratch,
 ) -> None:
-    state, own = view_state(state_room, like), _view_solution(solution_room, like)
+    state, own = view_state(state_buffers, like), _view_solution(solution_buffers, like)
     scratch = _Scratch(
-        view(room.noise, like),
-        view(room.triangle, like),
-        view(room.work, like),
-        view(room.tile, like),
+        view(buffers.tolerance, like),
+        view(buffers.triangle, like),
+        view(buffers.work, like),
+        view(buffers.tile, like),
     )
     for first in range(0, len(states.counts), n_models(like)):
         last = len(states.counts) - 1  # It fills any spare lanes.
         models = minimum(positions(first, like), last)
         gather_state(states, models, state)
-        if first < len(noise):
-            gather(noise, minimum(models, len(noise) - 1), scratch.noise)
+        if first < len(tolerance):
+            gather(tolerance, minimum(models, len(tolerance) - 1), scratch.tolerance)
         if len(redundant):
             cholesky(state, redundant)
         _solve(state, columns, own, scratch)
@@ -141,9 +141,15 @@ def solve_models(
 
 
 @routine
-def _view_solution(room: Solution, like: Vector) -> Solution:
-    estimate, error, summary = view(room[0], like), view(room[1], like), view(room[2], like)
-    return Solution(estimate, error, summary, view(room.effects, like), view(room.inverse, like))
+def _view_solution(buffers: Solution, like: Vector) -> Solution:
+    estimate, error, summary = (
+        view(buffers[0], like),
+        view(buffers[1], like),
+        view(buffers[2], like),
+    )
+    return Solution(
+        estimate, error, summary, view(buffers.effects, like), view(buffers.inverse, like)
+    )
 
 
 @routine
@@ -177,14 +183,19 @@ def cholesky(state: State, redundant: Flags) -> None:
 
 @routine
 def _solve(state: State, columns: Ints, out: Solution, scratch: _Scratch) -> None:
-    noise, triangle, work, p = scratch.noise, scratch.triangle, scratch.work, len(columns) - 1
+    tolerance, triangle, work, p = (
+        scratch.tolerance,
+        scratch.triangle,
+        scratch.work,
+        len(columns) - 1,
+    )
     _load_triangle(state, columns, scratch)
     rank = worst = constant(0.0, triangle)
     for j in range(p):
-        left_out = noise[j] < 0.0
+        left_out = tolerance[j] < 0.0
         regress(triangle, work[_PIVOT], j, work[_SLOPE])
         worst = _worse(worst, where(left_out, 0.0, _amplification(triangle, work, j)))
-        work[_NOISE, j] *= noise[j]
+        work[_NOISE, j] *= tolerance[j]
         floor = rounding_noise(work[_SLOPE], work[_NOISE], j)
         # Here and below, NaN keeps a column, and so shows in the results.
         dropped = (magnitude(triangle[j, j]) <= floor) | (rank >= state.counts[NOBS]) | left_out
@@ -194,7 +205,7 @@ def _solve(state: State, columns: Ints, out: Solution, scratch: _Scratch) -> Non
             drop_column(triangle, work[_ROW], j, dropped)
         _add_inverse_column(work, j, dropped, left_out, out.inverse)
     regress(triangle, work[_PIVOT], p, work[_SLOPE])
-    work[_DOUBLE_NOISE, p] = work[_NOISE, p] * noise[p]
+    work[_DOUBLE_NOISE, p] = work[_NOISE, p] * tolerance[p]
     _write_solution(triangle, work, columns[0] < 0, state.counts[NOBS] - rank, worst, out)
     out.summary[RANK] = rank
 
@@ -230,7 +241,7 @@ def _load_triangle(state: State, columns: Ints, scratch: _Scratch) -> None:
             else:
                 scratch.tile[k, i] = entry
         norm = sqrt(muladd(triangle[0, k], triangle[0, k], centred))
-        work[_CENTRED, k], work[_DOUBLE_NOISE, k] = centred, norm * DOUBLE_NOISE
+        work[_CENTRED, k], work[_DOUBLE_NOISE, k] = centred, norm * DOUBLE_TOLERANCE
         work[_NOISE, k] = norm  # Until τ is applied.
     if not in_place:
         size = by_layout(triangle, (height + LANES - 1) // LANES, height)
@@ -295,4 +306,4 @@ def _write_solution(
     out.summary[RESIDUAL] = where(exact, 0.0, residual * unscale)
     out.summary[EXPLAINED] = where(flat, 0.0, explained * unscale)
     out.summary[AMPLIFICATION] = _worse(worst, of_response)
-    out.summary[ROUGHNESS] = sqrt(worst * of_response * df) / least_t
+    out.summary[ERROR_BOUND] = sqrt(worst * of_response * df) / least_t

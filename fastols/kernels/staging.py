@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.layouts import WIDEST_ACROSS, interleave, lane_index
+from fastols.kernels.simd.layouts import WIDEST_ACROSS, interleave, lane_index
+from fastols.kernels.simd.vectors import LANES, Vector, aligned, lane_numbers, splat, where
 from fastols.kernels.tiles import Rows, new_tile
-from fastols.kernels.vectors import LANES, Vector, aligned, lane_numbers, splat, where
 
 SHORT_RUN = 48  # Rows.
 WORTH_COMPILING = 256  # Fewer short runs among long ones do not repay a kernel of their own.
@@ -29,7 +29,7 @@ def split_runs(starts: Ints, width: int) -> tuple[Ints, Ints]:
 
 
 def interleaved_arrays(count: int) -> tuple[Floats, Ints]:
-    """Room for some values of eight runs, and the address of each array."""
+    """Space for some values of eight runs, and the address of each array."""
     arrays = aligned(count, (SHORT_RUN + 1) * LANES)
     return arrays, arrays.ctypes.data + arrays.strides[0] * np.arange(count)
 

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Ints, kernel, onward, routine
-from fastols.kernels.layouts import copy_array, fill_zeros, gather, new_room, scatter
-from fastols.kernels.threads import EVERYTHING
-from fastols.kernels.triangles import rotate_in
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.layouts import copy_array, fill_zeros, gather, new_buffers, scatter
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     Vectors,
@@ -23,6 +21,8 @@ from fastols.kernels.vectors import (
     view,
     where,
 )
+from fastols.kernels.threads import EVERYTHING
+from fastols.kernels.triangles import rotate_in
 
 # Along ``counts``. INVALID is zero unless a usable row is not finite; DIGEST is a checksum of the
 # rows that does not depend on their order.
@@ -46,7 +46,7 @@ class State(NamedTuple):
     """
 
     counts: Floats  # (models, 6)
-    moments: Floats  # (models, 4, columns), the watched columns too
+    moments: Floats  # (models, 4, columns), the raw predictors too
     seen: Floats  # (models, levels): 1 for each level of each factor that occurs
     triangle: Floats  # (models, width, width)
 
@@ -60,9 +60,9 @@ class State(NamedTuple):
     def like(self, models: int, allocate: Allocator = np.empty) -> "State":
         return State(*[allocate((models, *array.shape[1:])) for array in self])
 
-    def room(self, across: bool, *models: int) -> "State":
+    def buffers(self, across: bool, *models: int) -> "State":
         """Scratch space for states of this shape, in a kernel's layout."""
-        return State(*new_room(across, *[(*models, *array.shape[1:]) for array in self]))
+        return State(*new_buffers(across, *[(*models, *array.shape[1:]) for array in self]))
 
     def of_no_rows(self) -> "State":
         """One state of this shape."""
@@ -97,8 +97,8 @@ def state_of(states: State, model: int) -> State:
 
 
 @routine
-def view_state(room: State, like: Any) -> State:
-    counts, moments, seen, triangle = room
+def view_state(buffers: State, like: Any) -> State:
+    counts, moments, seen, triangle = buffers
     return State(view(counts, like), view(moments, like), view(seen, like), view(triangle, like))
 
 

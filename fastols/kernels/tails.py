@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fastols.kernels.compiler import Floats, kernel, routine
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     anywhere,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.layouts import Count, constant, n_vectors, totals, within
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.layouts import Count, constant, n_vectors, totals, within
+from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
     Vectors,
@@ -15,11 +15,11 @@ from fastols.kernels.vectors import (
     anywhere,
     as_vectors,
     by_layout,
+    finish_hash,
     load,
+    mix_hash,
     prefetch,
-    settle,
     splat,
-    stir,
     where,
 )
 
@@ -77,7 +77,7 @@ def load_weights(
             tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v] = weight, hashed
         weight, hashed = _scan(addresses[fixed:], at, inside, weight, hashed)
         used += where(weight != 0.0, 1.0, 0.0)
-        digest += where(inside, settle(hashed), 0.0)
+        digest += where(inside, finish_hash(hashed), 0.0)
         changed = where(weight != tile[WEIGHTS, v], 1.0, changed)
         tile[WEIGHTS, v] = weight
     return totals(used, count), totals(digest, count), not anywhere(changed != 0.0)
@@ -94,7 +94,7 @@ def _scan(
             prefetch(addresses[k], at + TILE_ROWS)
         x = load(addresses[k], at, inside)
         complete &= x == x
-        hashed = stir(hashed, x)
+        hashed = mix_hash(hashed, x)
     return where(complete, weight, 0.0), hashed
 
 

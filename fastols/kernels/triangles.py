@@ -1,8 +1,8 @@
 """Operations on an upper triangular factor, for one model or for eight in the lanes of vectors."""
 
 from fastols.kernels.compiler import onward, routine
-from fastols.kernels.layouts import dot
-from fastols.kernels.vectors import (
+from fastols.kernels.simd.layouts import dot
+from fastols.kernels.simd.vectors import (
     Vector,
     Vectors,
     anywhere,
@@ -15,7 +15,7 @@ from fastols.kernels.vectors import (
 )
 
 # A value is trusted to this fraction of its size: 128 roundings of a double, or 2 of a float32.
-DOUBLE_NOISE, SINGLE_NOISE = 2.0**-46, 2.0**-23
+DOUBLE_TOLERANCE, SINGLE_TOLERANCE = 2.0**-46, 2.0**-23
 
 
 @routine

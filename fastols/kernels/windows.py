@@ -5,14 +5,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.layouts import (
+from fastols.kernels.simd.layouts import (
     constant,
     fetch,
     in_both_layouts,
     lane_index,
     n_models,
-    new_room,
+    new_buffers,
     positions,
+)
+from fastols.kernels.simd.vectors import (
+    LANES,
+    Vector,
+    Vectors,
+    address_of,
+    anywhere,
+    by_layout,
+    largest,
+    minimum,
+    splat,
+    view,
+    where,
 )
 from fastols.kernels.state import (
     State,
@@ -25,19 +38,6 @@ from fastols.kernels.state import (
     scatter_state,
     state_of,
     view_state,
-)
-from fastols.kernels.vectors import (
-    LANES,
-    Vector,
-    Vectors,
-    address_of,
-    anywhere,
-    by_layout,
-    largest,
-    minimum,
-    splat,
-    view,
-    where,
 )
 
 _MOST_SUFFIX_BYTES = 2**21
@@ -65,10 +65,10 @@ def slide(
     bounds, edges = np.array([starts, stops], np.float64), np.empty(len(starts) + 1)
     n_stretches, longest = find_stretches(bounds, edges)
     across = 2 * n_stretches > LANES and LANES * longest * out.bytes_each <= _MOST_SUFFIX_BYTES
-    gap = new_room(across, out.moments.shape[2:])[0]
-    suffixes = out.room(across, longest) if across else out
-    room = _Scratch(singles.room(across), out.room(across), suffixes, gap)
-    sweep(across, singles, bounds, edges[: n_stretches + 1], common, out, factored, room)
+    gap = new_buffers(across, out.moments.shape[2:])[0]
+    suffixes = out.buffers(across, longest) if across else out
+    buffers = _Scratch(singles.buffers(across), out.buffers(across), suffixes, gap)
+    sweep(across, singles, bounds, edges[: n_stretches + 1], common, out, factored, buffers)
 
 
 @kernel
@@ -91,10 +91,10 @@ def sweep(
     common: State,
     out: State,
     factored: bool,
-    room: _Scratch,
+    buffers: _Scratch,
 ) -> None:
-    running, suffixes = view_state(room.running, like), view_state(room.suffixes, like)
-    scratch = _Scratch(view_state(room.single, like), running, suffixes, view(room.gap, like))
+    running, suffixes = view_state(buffers.running, like), view_state(buffers.suffixes, like)
+    scratch = _Scratch(view_state(buffers.single, like), running, suffixes, view(buffers.gap, like))
     starts, stops = address_of(bounds[0]), address_of(bounds[1])
     for k in range(0, len(edges) - 1, n_models(like)):
         stretch = minimum(positions(k, like), len(edges) - 2)

@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from fastols.display import one_model
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.shapes import Band, Curves, Legend, Points, Surface
-from fastols.engine.curves import evaluate_at
 from fastols.errors import DataError
 from fastols.formula.design import Input, level_label
 from fastols.formula.syntax import Node
 from fastols.inference.coefficients import errors_of
+from fastols.inference.curves import evaluate_at
 from fastols.inference.distributions import t_quantile
 from fastols.kernels.compiler import Floats, Ints
 from fastols.pictures.subject import LEVEL, Subject, on_axis

@@ -11,7 +11,7 @@ from fastols.display import many_models
 from fastols.display.canvas import MOST_PANELS
 from fastols.display.shapes import Band, Intervals, Spread
 from fastols.errors import DataError
-from fastols.frames.arrays import buffer_of, contiguous
+from fastols.io.arrays import buffer_of, contiguous
 from fastols.kernels.compiler import Floats, Ints
 from fastols.pictures.subject import LEVEL, Subject, key_name, key_table, numbers
 from fastols.pictures.thinning import box, histogram

@@ -12,21 +12,21 @@ from matplotlib.figure import Figure
 from fastols.display import shapes
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.matrix import draw_matrix
-from fastols.engine.buffers import doubles
-from fastols.engine.describing import correlations
-from fastols.engine.progress import Progress
-from fastols.engine.reading import Reading
 from fastols.errors import DataError, shorten
 from fastols.formula.design import level_label
 from fastols.formula.expressions import NUMERIC
 from fastols.formula.names import Names
-from fastols.frames.arrays import canonical, contiguous, kind_of_type
-from fastols.frames.scans import Wanted
-from fastols.frames.sources import open_source
+from fastols.inference.describing import correlations
+from fastols.io.arrays import canonical, contiguous, kind_of_type
+from fastols.io.scans import Wanted
+from fastols.io.sources import open_source
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.threads import default_threads
 from fastols.pictures.thinning import bin_edges, box, visible
 from fastols.results.catalogue import listed
+from fastols.rows.data import Reading
+from fastols.rows.doubles import doubles
+from fastols.rows.progress import Progress
 
 _MOST_LEVELS = 20
 

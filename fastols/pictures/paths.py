@@ -11,16 +11,16 @@ from fastols.display import many_models
 from fastols.display.canvas import COLOURS, MOST_PANELS
 from fastols.display.shapes import Band, Curves, Legend
 from fastols.display.text import Heading
-from fastols.engine.buffers import doubles
-from fastols.engine.groups import sorted_groups
-from fastols.engine.ordering import ranks_of
 from fastols.errors import DataError
 from fastols.formula.expressions import NUMERIC
-from fastols.frames.arrays import canonical, from_numpy, is_ordered, kind_of_type, plain
+from fastols.groups.index import sorted_groups
+from fastols.groups.ranks import ranks_of
+from fastols.io.arrays import canonical, from_numpy, is_ordered, kind_of_type, plain
 from fastols.kernels.compiler import Floats, Ints
 from fastols.pictures.estimates import first_of
 from fastols.pictures.subject import LEVEL, key_name, on_axis
 from fastols.pictures.thinning import bin_of
+from fastols.rows.doubles import doubles
 
 _STRETCHES, _TIME_BINS = 1_000, 200
 

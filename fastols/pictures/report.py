@@ -7,7 +7,7 @@ import numpy as np
 from fastols.display import page
 from fastols.display.shapes import Section
 from fastols.display.text import AFTER_SEARCH, Heading
-from fastols.frames.writers import replacing
+from fastols.io.writers import replacing
 from fastols.pictures.estimates import Estimates
 from fastols.pictures.report_many import sections_of_many
 from fastols.pictures.report_one import sections_of_one

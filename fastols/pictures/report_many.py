@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from fastols.display import text
 from fastols.display.shapes import Cells, Image, Section
-from fastols.frames.arrays import buffer_of, contiguous
+from fastols.io.arrays import buffer_of, contiguous
 from fastols.kernels.compiler import Floats, Ints
 from fastols.pictures import blocks
 from fastols.pictures.estimates import Estimates, plot_estimates, plot_spreads

@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.display.text import show
-from fastols.engine.buffers import doubles
-from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.rowpass import RowPass, View
+from fastols.estimators.status import STATUSES
 from fastols.formula.design import MICROSECONDS_A_DAY, Coefficient, Input
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.frames.arrays import contiguous, printable
-from fastols.inference.fitted import Fitted
-from fastols.inference.status import STATUSES
+from fastols.io.arrays import contiguous, printable
 from fastols.kernels.compiler import Floats
 from fastols.results import model_tables
 from fastols.results.catalogue import Catalogue, Entries
+from fastols.rows.doubles import doubles
 
 LEVEL = 0.95
 _ROW_VALUES = ("fitted", "resid", "weight", "leverage", "std_resid", "cooks_d")
@@ -100,7 +100,7 @@ class Subject:
         """The raw columns behind the numeric variables."""
         numeric = (one for one in self.variables if one not in self.fitted.model.factors)
         used = {node for one in numeric for node in one.expression.walk()}
-        return [node for node in self.fitted.model.watched if node in used]
+        return [node for node in self.fitted.model.predictors if node in used]
 
     def type_of(self, node: Node) -> pa.DataType | None:
         node = self.resolved(node)

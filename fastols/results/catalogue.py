@@ -10,20 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine.evaluation import as_type
-from fastols.engine.groups import Keys, stable_order
-from fastols.engine.progress import Progress
-from fastols.engine.reading import Reading
 from fastols.errors import DataError, FitWarning, shorten, suggest
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.status import OK, STATUSES
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node
-from fastols.frames.arrays import canonical, flags_of, from_numpy, plain_type
-from fastols.frames.results import Column, Labels, assemble, restore_keys, stacked, taken, to_arrow
-from fastols.frames.scans import Source, Wanted
-from fastols.inference.fitted import Fitted
-from fastols.inference.status import OK, STATUSES
+from fastols.groups.keys import Keys
+from fastols.groups.runs import stable_order
+from fastols.io.arrays import canonical, flags_of, from_numpy, plain_type
+from fastols.io.scans import Source, Wanted
+from fastols.io.tables import Column, Labels, assemble, restore_keys, stacked, taken, to_arrow
 from fastols.kernels.compiler import Flags, Ints
 from fastols.kernels.threads import ordered_map
+from fastols.rows.comparisons import as_type
+from fastols.rows.data import Reading
+from fastols.rows.progress import Progress
 
 _WAYS_OUT = {
     "invalid_values": "leave out infinities, undefined transforms and negative weights with subset=",

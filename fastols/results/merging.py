@@ -8,22 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine.fitting import Request, fit_formulas
-from fastols.engine.groups import Keys
-from fastols.engine.levels import in_order, with_baseline
-from fastols.engine.loading import Loader
-from fastols.engine.totals import Reduced, merge_reduced
 from fastols.errors import DataError, shorten
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.ols import Request, fit_formulas
 from fastols.formula.design import Design, Levels, Model, build_models
 from fastols.formula.expressions import Kind
-from fastols.frames.arrays import is_text, plain_type
-from fastols.frames.matching import Matched
-from fastols.frames.scans import Source
-from fastols.frames.sources import open_source
-from fastols.inference.fitted import Fitted
+from fastols.groups.keys import Keys
+from fastols.io.arrays import is_text, plain_type
+from fastols.io.matching import Matched
+from fastols.io.scans import Source
+from fastols.io.sources import open_source
 from fastols.kernels.state import State
 from fastols.results.catalogue import Call, Catalogue
 from fastols.results.prediction import cast_key
+from fastols.rows.levels import in_order, with_baseline
+from fastols.rows.loader import Loader
+from fastols.states.merge import Reduced, merge_reduced
 
 
 def check_mergeable(catalogue: Catalogue) -> None:

@@ -7,25 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine import curves, diagnosis
-from fastols.engine.buffers import doubles
-from fastols.engine.groups import group_rows, stable_order
 from fastols.errors import DataError, shorten, suggest
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.status import STATUSES
 from fastols.formula.design import Model, level_label
 from fastols.formula.hypotheses import read_hypotheses
 from fastols.formula.terms import term_source
-from fastols.frames.arrays import contiguous, from_numpy
-from fastols.frames.results import Column, Labels, Whole, to_arrow
+from fastols.groups.runs import group_rows, stable_order
 from fastols.inference import anova as sums
-from fastols.inference import wald
+from fastols.inference import curves, diagnosis, wald
 from fastols.inference.coefficients import STATISTICS, coefficient_statistics, covariance
 from fastols.inference.distributions import adjust_p_values
-from fastols.inference.fitted import Fitted
 from fastols.inference.goodness import fit_statistics
-from fastols.inference.status import STATUSES
+from fastols.io.arrays import contiguous, from_numpy
+from fastols.io.tables import Column, Labels, Whole, to_arrow
 from fastols.kernels.compiler import Floats
 from fastols.kernels.state import DROPPED
 from fastols.results.catalogue import Catalogue, Entries
+from fastols.rows.doubles import doubles
 
 # A column of diagnose() is flagged above or below these.
 FLAGGED_ABOVE = {"max_vif": 5.0, "max_cooks_d": 1.0}

@@ -8,22 +8,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.engine.blocks import Block
-from fastols.engine.groups import Keys
-from fastols.engine.inputs import Inputs
-from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError, shorten
+from fastols.estimators.rowpass import RowPass, View
+from fastols.estimators.status import STATUSES
 from fastols.formula.design import Input
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.frames.arrays import flags_of, is_text, new_array
-from fastols.frames.matching import Matched
-from fastols.frames.results import Column, Labels, Whole
-from fastols.frames.scans import Wanted
-from fastols.frames.sources import open_source
+from fastols.groups.keys import Keys
 from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
-from fastols.inference.status import STATUSES
+from fastols.io.arrays import flags_of, is_text, new_array
+from fastols.io.matching import Matched
+from fastols.io.scans import Wanted
+from fastols.io.sources import open_source
+from fastols.io.tables import Column, Labels, Whole
 from fastols.kernels.compiler import Flags, Floats
 from fastols.results.catalogue import Catalogue
 from fastols.results.row_tables import (
@@ -34,6 +32,8 @@ from fastols.results.row_tables import (
     in_table_order,
     one_per_row,
 )
+from fastols.rows.blocks import Block
+from fastols.rows.kernel_inputs import Inputs
 
 _STATUSES = (*STATUSES, "unknown_group")
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastols.engine.blocks import Block
-from fastols.engine.buffers import permuted
-from fastols.engine.inputs import Inputs
-from fastols.engine.reading import Reading
-from fastols.engine.rows import RowPass, View
 from fastols.errors import DataError
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.rowpass import RowPass, View
 from fastols.formula.names import Names
-from fastols.frames.arrays import contiguous, from_numpy, new_array
-from fastols.frames.results import Column, Table, assemble, export, output_field, restore
-from fastols.inference.fitted import Fitted
+from fastols.io.arrays import contiguous, from_numpy, new_array
+from fastols.io.tables import Column, Table, assemble, export, output_field, restore
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
+from fastols.rows.blocks import Block
+from fastols.rows.data import Reading
+from fastols.rows.doubles import permuted
+from fastols.rows.kernel_inputs import Inputs
 
 DEFAULT_COLUMNS = ("fitted", "resid", "leverage", "std_resid", "student_resid", "cooks_d")
 COLUMNS = (*DEFAULT_COLUMNS, "dffits", "dfbetas")

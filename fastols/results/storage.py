@@ -16,15 +16,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastols.engine.groups import Keys, sorted_groups
-from fastols.engine.loading import Loader
 from fastols.errors import DataError
+from fastols.estimators.fitted import Fitted, Sandwich
+from fastols.estimators.status import STATUSES
 from fastols.formula.design import Model, build_models, find_factors
 from fastols.formula.expressions import require_condition
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node, parse
 from fastols.formula.terms import read_formula
-from fastols.frames.arrays import (
+from fastols.groups.index import sorted_groups
+from fastols.groups.keys import Keys
+from fastols.io.arrays import (
     buffer_of,
     canonical,
     contiguous,
@@ -33,16 +35,15 @@ from fastols.frames.arrays import (
     kind_of_type,
     plain_type,
 )
-from fastols.frames.files import locate, naming
-from fastols.frames.scans import Wanted
-from fastols.frames.writers import replacing
-from fastols.inference.fitted import Fitted, Sandwich
-from fastols.inference.status import STATUSES
+from fastols.io.files import locate, naming
+from fastols.io.scans import Wanted
+from fastols.io.writers import replacing
 from fastols.kernels.compiler import Floats
 from fastols.kernels.solver import Solution
 from fastols.kernels.state import State
 from fastols.kernels.threads import default_threads
 from fastols.results.catalogue import Call, Catalogue
+from fastols.rows.loader import Loader
 
 VERSION = 1
 _FOOTER_KEY, _CHECKSUM_KEY = b"fastols", b"fastols.sha256"

@@ -1,0 +1,86 @@
+"""``corr``, ``describe`` and ``pairs``: a look at the columns before any model."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastols.api.options import By, check_keys, require_numeric_column
+from fastols.errors import DataError
+from fastols.formula.names import Names
+from fastols.groups.keys import Keys
+from fastols.inference import describing
+from fastols.io.arrays import from_numpy
+from fastols.io.scans import Wanted
+from fastols.io.sources import open_source
+from fastols.io.tables import Column, Labels, Table, assemble, export, restore_keys
+from fastols.kernels.threads import default_threads
+from fastols.results.catalogue import listed
+from fastols.rows.data import Reading
+from fastols.rows.progress import Progress
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
+    """Pearson's r and its p-value for each pair of columns, on the pair's complete rows."""
+    reading, names = _open(data, columns, by, at_least=2)
+    with np.errstate(all="ignore"):
+        keys, found = describing.correlations(reading, names)
+    x, y = np.tile(np.array(list(combinations(range(len(names)), 2))).T, keys.size)
+    return _table(
+        reading, keys, {"x": Labels(x, names), "y": Labels(y, names), **found}, found["r"].shape[1]
+    )
+
+
+def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
+    """The count, mean, standard deviation and quartiles of each column."""
+    reading, names = _open(data, columns, by, at_least=1)
+    keys, found = describing.summaries(reading, names)
+    return _table(
+        reading,
+        keys,
+        {"column": Labels(np.tile(np.arange(len(names)), keys.size), names), **found},
+        len(names),
+    )
+
+
+def pairs(data: Any, columns: By = None, color: str | None = None) -> "Figure":
+    """A scatter-plot matrix, with correlations and box plots. Needs the extra ``[plot]``.
+
+    ``columns`` defaults to every numeric one. ``color`` names a column whose levels colour the rows.
+    """
+    from fastols.pictures.matrix import plot_pairs
+
+    with np.errstate(all="ignore"):
+        return plot_pairs(data, columns, color)
+
+
+def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Reading, list[str]]:
+    source = open_source(
+        data, [name for name in (*listed(columns), *listed(by)) if isinstance(name, str)]
+    )
+    names = Names(source.names)
+    keys = names.find_all(by)
+    chosen = source.numeric_columns(keys) if columns is None else names.find_all(columns)
+    if len(chosen) < at_least:
+        raise DataError(
+            f"This needs at least {at_least} numeric columns, and has {len(chosen)}. Name them, or cast some."
+        )
+    wanted = Wanted(list(dict.fromkeys([*keys, *map(names.find, chosen)])), set(keys) - set(chosen))
+    reading = Reading(source, wanted, keys, None, default_threads(), Progress(None))
+    check_keys(reading.scan.schema, keys)
+    for name in chosen:
+        require_numeric_column(reading, name)
+    return reading, chosen
+
+
+def _table(reading: Reading, keys: Keys, columns: Mapping[str, Column], each: int) -> Table:
+    groups = from_numpy(np.arange(keys.size).repeat(each))
+    restored = restore_keys(
+        map(reading.scan.schema.field, reading.by), keys.columns, reading.scan.categories
+    )
+    table = assemble([(field, array.take(groups)) for field, array in restored], columns)
+    return export(table, reading.source.container)

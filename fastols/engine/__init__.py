@@ -1,1 +1,0 @@
-"""Passes over the rows: build designs, split the work, and run the kernels on threads."""

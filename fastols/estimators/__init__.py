@@ -1,0 +1,1 @@
+"""From states to a ``Fitted``: one module for each estimator, and the covariances."""

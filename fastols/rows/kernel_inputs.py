@@ -1,0 +1,129 @@
+"""The arrays that kernels read from a block: numbers, and the codes of factors' levels.
+
+NaN stands for a null, and drops its row. An undefined result, such as log(-1), becomes infinity,
+which marks its group invalid.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.errors import DataError, shorten
+from fastols.formula.design import Input, Levels, presence
+from fastols.formula.expressions import LEARNT
+from fastols.formula.syntax import Node
+from fastols.formula.variables import Variable
+from fastols.io.arrays import canonical, from_numpy, plain, plain_type
+from fastols.kernels.compiler import Floats, Ints
+from fastols.rows.blocks import Block
+from fastols.rows.comparisons import as_type
+from fastols.rows.doubles import address_of, addresses_in_place, doubles
+from fastols.rows.expressions import Evaluator
+
+
+class Inputs(Evaluator):
+    def __init__(
+        self,
+        block: Block,
+        levels: Levels | None = None,
+        learnt: Mapping[Node, Floats] | None = None,
+        strict: bool = True,
+    ) -> None:
+        """``strict`` makes an error of a value outside a factor's declared levels."""
+        super().__init__(block, learnt)
+        self.levels, self.strict = levels or {}, strict
+        self.ready: dict[Input, Floats] = {}
+        self.given: Mapping[Input, Floats] = {}
+
+    def give(self, values: Mapping[Input, Floats]) -> None:
+        """Use these values, whatever the block holds."""
+        self.given = values
+        self.ready.update(values)
+        self.known.update({node: known for node, known in values.items() if isinstance(node, Node)})
+
+    def __getitem__(self, value: Input) -> Floats:
+        if value not in self.ready:
+            if isinstance(value, Variable):
+                self.ready[value] = self._marked(value.expression, self._codes(value))
+            else:
+                self.ready[value] = self._marked(value, self.value(value))
+        return self.ready[value]
+
+    def _marked(self, node: Node, values: Floats) -> Floats:
+        """Put infinity wherever an expression is NaN though none of its columns is null."""
+        if node.kind == "name" or not np.isnan(np.min(self.value(node), initial=0.0)):
+            return values
+        undefined = np.isnan(self.value(node))
+        for name in node.columns():
+            column = Node("name", name)
+            undefined &= ~np.isnan(self.value(column if column in self.known else presence(name)))
+        return np.where(undefined, np.inf, values)
+
+    def addresses(self, values: Sequence[Input]) -> Ints:
+        """Where some inputs are in memory, for as long as this object lives."""
+        block, found = self.block, np.zeros(len(values), np.int64)
+        if block.rows is None and block.runs.order is None and not self.given:
+            plain = [
+                k for k, value in enumerate(values) if type(value) is Node and value.kind == "name"
+            ]
+            found[plain] = addresses_in_place(block.table, [values[k].value for k in plain])  # type: ignore[union-attr,misc]
+        for k in (found == 0).nonzero()[0].tolist():
+            found[k] = address_of(self[values[k]])
+        return found
+
+    def relearnt(self, learnt: Mapping[Node, Floats]) -> "Inputs":
+        """The same rows under other parameters."""
+        other = Inputs(self.block, self.levels, learnt, self.strict)
+        other.known = {
+            node: known
+            for node, known in self.known.items()
+            if not any(part.calls(*LEARNT) for part in node.walk())
+        }
+        other.ready = {
+            factor: codes for factor, codes in self.ready.items() if isinstance(factor, Variable)
+        }
+        other.give(self.given)
+        return other
+
+    def factor_values(self, factor: Variable, logical: bool) -> pa.Array:
+        """What a factor's levels are found among. Only a plain column is not in run order."""
+        if factor.expression.kind == "name":
+            return self.block.column(str(factor.expression.value))
+        values = self.value(factor.expression)
+        return from_numpy(values != 0 if logical else values, values == values)
+
+    def _codes(self, factor: Variable) -> Floats:
+        levels = self.levels[factor]
+        values = self.factor_values(factor, logical=bool(levels) and isinstance(levels[0], bool))
+        codes = level_codes(values, levels, factor)
+        if self.strict and factor.levels is not None and codes.null_count:
+            strays = canonical(values).filter(codes.is_null()).drop_null()
+            if len(strays):
+                raise DataError(
+                    f"{shorten(strays[0].as_py())} is not among the levels of {shorten(factor.label)}. "
+                    "Add it to levels=, or leave its rows out with subset=."
+                )
+        return self.in_runs(doubles(codes)) if factor.expression.kind == "name" else doubles(codes)
+
+
+def as_levels(constants: tuple[Any, ...], kind: pa.DataType, factor: Variable) -> pa.Array:
+    try:
+        return as_type(constants, plain_type(kind))
+    except (pa.ArrowException, OverflowError):
+        raise DataError(
+            f"The levels of {shorten(factor.label)}, such as {shorten(constants[0])}, are not "
+            f"values of type {kind}. Check the column's type."
+        ) from None
+
+
+def level_codes(values: pa.Array, levels: tuple[Any, ...], factor: Variable) -> pa.Array:
+    """Each value's position among the levels, or null."""
+    if pa.types.is_dictionary(values.type):
+        return level_codes(plain(values.dictionary), levels, factor).take(values.indices)
+    if not levels or pa.types.is_null(values.type):
+        return pa.nulls(len(values), pa.int32())
+    values = canonical(values)
+    return pc.index_in(values, value_set=as_levels(levels, values.type, factor))

@@ -1,0 +1,196 @@
+"""Find the levels of a formula's factors, in a pass of their own."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.errors import DataError, shorten, suggest
+from fastols.formula.design import MAX_COLUMNS, Levels, presence
+from fastols.formula.expressions import LEARNT, kind_of
+from fastols.formula.syntax import Node
+from fastols.formula.terms import Formula
+from fastols.formula.variables import Variable
+from fastols.io.arrays import canonical, from_numpy, is_text
+from fastols.kernels.compiler import Flags
+from fastols.rows.blocks import Block
+from fastols.rows.data import Reading
+from fastols.rows.kernel_inputs import Inputs, as_levels
+
+_DIGITS = r"[-+−(]?[$€£¥]?\s?[-+−]?\d*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
+_NUMBER = re.compile(
+    rf"\s*{_DIGITS}(\)|-|\s?[%$€£¥]|\s°?[^\W\d]{{1,5}}|k?g|[cmk]m|k)?\s*", re.IGNORECASE
+)
+_DATE = re.compile(
+    r"\s*\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}([ T].*)?|[a-z]{3,9} \d{1,2}, \d{4}",
+    re.IGNORECASE,
+)
+_BLANK = re.compile(r"\W*|n\.?/?a\.?|null|none|missing", re.IGNORECASE)
+
+
+def find_levels(
+    reading: Reading,
+    factors: Sequence[Variable],
+    usable: "Usable | None" = None,
+    earlier: Levels | None = None,
+) -> dict[Variable, tuple[Any, ...]]:
+    """Each factor's levels, among all rows or only the ``usable`` ones, and any ``earlier`` ones."""
+    distinct = distinct_values(reading, factors, usable)
+    return {
+        factor: arrange_levels(reading, factor, distinct.get(factor), earlier) for factor in factors
+    }
+
+
+class Usable:
+    """The rows that are complete for some formulas."""
+
+    def __init__(
+        self, formulas: Sequence[Formula], weights: str | None, required: Sequence[str]
+    ) -> None:
+        self.weights = weights
+        variables = [one for formula in formulas for one in (formula.response, *formula.variables)]
+        self.nodes = [presence(name) for name in required]
+        for node in (variable.expression for variable in variables if variable.form != "each"):
+            plain = node.kind == "name" or any(part.calls(*LEARNT) for part in node.walk())
+            self.nodes += map(presence, node.columns()) if plain else [node]
+        self.sides = [side for formula in formulas for side in formula.each.values()]
+
+    def rows(self, inputs: Inputs) -> Flags:
+        usable = np.ones(inputs.block.size, np.bool_)
+        for node in self.nodes:
+            usable &= ~np.isnan(inputs[node])
+        for alternatives in self.sides:  # A row counts if any one model uses it.
+            missing = np.ones_like(usable)
+            for node in alternatives:
+                missing &= np.isnan(Inputs(inputs.block)[node])
+            usable &= ~missing
+        if self.weights is not None:
+            usable &= np.abs(inputs[Node("name", self.weights)]) > 0
+        return usable
+
+
+def distinct_values(
+    reading: Reading, factors: Sequence[Variable], usable: Usable | None
+) -> dict[Variable, pa.Array]:
+    """The values of the factors that declare no levels. Stops once one has too many."""
+    sought = [factor for factor in factors if factor.levels is None]
+    logical = {factor: kind_of(factor.expression, reading.kinds) == "logical" for factor in sought}
+    if not sought or not reading.source.rereadable:
+        return {factor: _without_a_pass(factor, logical[factor]) for factor in sought}
+
+    def work(block: Block, _: None) -> list[pa.Array]:
+        inputs = Inputs(block)
+        values = [inputs.factor_values(factor, logical[factor]) for factor in sought]
+        if usable is not None:
+            rows = from_numpy(usable.rows(inputs))
+            values = [column.filter(rows) for column in values]
+        return [canonical(pc.unique(column)) for column in values]
+
+    ungrouped = reading.narrowed(
+        None if usable else [name for one in sought for name in one.expression.columns()]
+    )
+    distinct: dict[Variable, pa.Array] = {}
+    for found in ungrouped.map("Finding levels", work, reading.block_size(len(ungrouped.kinds))):
+        for factor, values in zip(sought, found, strict=True):
+            distinct[factor] = pc.unique(
+                pa.concat_arrays([distinct.get(factor, values[:0]), values])
+            )
+        if too_many(distinct.values()):
+            break
+    reading.scan.categories |= ungrouped.scan.categories
+    return {factor: values.drop_null() for factor, values in distinct.items()}
+
+
+def too_many(found: Iterable[Sequence[Any]]) -> bool:
+    return any(len(values) > MAX_COLUMNS + 2 for values in found)
+
+
+def _without_a_pass(factor: Variable, logical: bool) -> pa.Array:
+    if logical:
+        return from_numpy(np.array([False, True]))
+    raise DataError(
+        f"A reader can be read only once, so the levels of {shorten(factor.label)} must be given: "
+        f"write factor({factor.expression.span.text}, levels=[…]), or pass a table, dataset or path."
+    )
+
+
+def arrange_levels(
+    reading: Reading, factor: Variable, distinct: pa.Array | None, earlier: Levels | None = None
+) -> tuple[Any, ...]:
+    """Put a factor's values in order, with the baseline first."""
+    node = factor.expression
+    kind = pa.bool_() if kind_of(node, reading.kinds) == "logical" else pa.float64()
+    if node.kind == "name":
+        kind = reading.scan.schema.field(str(node.value)).type
+    categories = reading.scan.categories.get(str(node.value)) if node.kind == "name" else None
+    if factor.levels is not None:
+        levels = list(dict.fromkeys(as_levels(factor.levels, kind, factor).to_pylist()))
+    else:
+        levels = [] if distinct is None else _as_python(distinct[: 2 * MAX_COLUMNS], factor)
+        if factor.form != "factor" and is_text(kind) and not earlier:
+            _refuse_numbers_as_text(factor, levels)
+        levels = in_order([*(earlier or {}).get(factor, ()), *levels], categories)
+    if earlier and earlier[factor]:
+        return with_baseline(levels, earlier[factor][0])
+    if factor.ref is None or not levels or too_many([levels]):
+        return tuple(levels)
+    baseline = as_levels((factor.ref,), kind, factor)[0].as_py()
+    if baseline not in levels:
+        raise DataError(
+            f"ref={factor.ref!r} is not a level of {shorten(node.label)} in the usable rows. "
+            + suggest(str(factor.ref), map(str, levels))
+        )
+    return with_baseline(levels, baseline)
+
+
+def _as_python(values: pa.Array, factor: Variable) -> list[Any]:
+    try:
+        return values.to_pylist()
+    except (ValueError, OverflowError) as error:  # Such as nanoseconds, without pandas.
+        raise DataError(
+            f"Cannot list the levels of {shorten(factor.label)}. Cast it to text. ({error})"
+        ) from None
+
+
+def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:
+    """Distinct levels: in the order of the categories, and any others sorted after them."""
+    place: Mapping[Any, int] = (
+        {} if categories is None else {value: k for k, value in enumerate(categories.to_pylist())}
+    )
+    return sorted(set(levels), key=lambda level: (place.get(level, len(place)), level))
+
+
+def with_baseline(levels: Sequence[Any], baseline: Any) -> tuple[Any, ...]:
+    return (baseline, *(level for level in levels if level != baseline))
+
+
+def _refuse_numbers_as_text(factor: Variable, values: Sequence[str]) -> None:
+    """A number saved with a comma or a unit would otherwise become a level for each value."""
+    values = [value[:64] for value in values if not _BLANK.fullmatch(value[:64])]
+    dates = [value for value in values if _DATE.fullmatch(value)]
+    numbers = [value for value in values if _NUMBER.fullmatch(value)]
+    ending = f"or write factor({factor.source}) if its values are categories."
+    if 2 * len(dates) > len(values):
+        raise DataError(
+            f"{shorten(factor.label)} is text that holds dates, such as {shorten(dates[0])}. Cast it "
+            f"to dates (in a CSV file, write them as 2024-01-31), {ending}"
+        )
+    if 2 * len(numbers) > len(values):
+        raise DataError(
+            f"{shorten(factor.label)} is text that holds mostly numbers, with values such as "
+            f"{shorten(least_numeric(values))}. Cast it to a number, without decimal commas, "
+            f"thousands separators or units, {ending}"
+        )
+
+
+def least_numeric(values: Sequence[str]) -> str:
+    """A value that does not read as a plain number, if there is one."""
+    odd = (
+        value
+        for value in values
+        if not re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", value, re.IGNORECASE)
+    )
+    return next(odd, values[0])

@@ -1,0 +1,69 @@
+"""Rows in no order. Where a block would hold few of each group's, many blocks are sorted at once."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.io.arrays import contiguous
+from fastols.io.scans import Scan
+from fastols.kernels.threads import ordered_map
+from fastols.rows.blocks import Block
+
+LONG_RUN = 8  # Rows.
+_PROBED_ROWS, _SAMPLED_ROWS = 256, 2**15
+_MOST_COPIED_CELLS = 2**25
+
+
+def run_length(table: pa.Table, by: Sequence[str]) -> float:
+    """How many rows of one key come together, to judge by a few; 0 if keys are scattered."""
+    if not by:
+        return math.inf
+    runs = Block.of(table.select(by).slice(table.num_rows // 2, _PROBED_ROWS), by).runs
+    return _PROBED_ROWS / max(runs.keys.size, 1) if runs.order is None else 0
+
+
+def span_to_sort(scan: Scan, by: Sequence[str], first: pa.Table, size: int, together: float) -> int:
+    """How many rows to sort at once for about ``together`` of each group; 0 if blocks will do.
+
+    ``first`` is the first block, of about ``size`` rows.
+    """
+    if first.num_rows == scan.n_rows or run_length(first, by) > LONG_RUN:
+        return 0
+    sample = Block.of(first.slice(0, _SAMPLED_ROWS), by)
+    distinct = sample.runs.keys.size
+    if sample.runs.order is None and distinct < sample.size / 2:
+        return 0  # Small groups, but sorted.
+    # Among G groups, s rows repeat a key about s² / 2G times while that is a small share.
+    n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
+    if together * n_groups < 2 * size:
+        return 0
+    most = _MOST_COPIED_CELLS / len(scan.schema) if _is_copied(scan) else 2**30
+    span = min(2 * together * n_groups, most)
+    return int(span) if span > 2 * size else 0
+
+
+def sorted_blocks(
+    scan: Scan, span: int, size: int, block_of: Callable[[pa.Table, int], Block], threads: int
+) -> Iterator[tuple[int, Callable[[], Block]]]:
+    """Sort each span of rows by group, and cut it into blocks of whole runs."""
+
+    def spans() -> Iterator[tuple[pa.Table, int]]:
+        first_row = 0
+        for table in scan.blocks(span):
+            yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
+            first_row += table.num_rows
+
+    ahead = 1 if _is_copied(scan) else min(2, threads)
+    for whole in ordered_map(lambda task: block_of(*task), spans(), ahead):
+        starts = whole.runs.starts
+        cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size]))
+        for a, b in pairwise(cuts.tolist()):
+            yield int(starts[b] - starts[a]), partial(whole.between, a, b)
+
+
+def _is_copied(scan: Scan) -> bool:
+    return scan.table is None or scan.table.column(0).num_chunks > 1

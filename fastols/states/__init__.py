@@ -1,0 +1,1 @@
+"""Reduce rows to states, merge those, and make them accurate."""
