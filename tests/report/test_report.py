@@ -13,8 +13,8 @@ from statsmodels.stats.anova import anova_lm
 
 import fastols
 from fastols import DataError, ols
-from fastols.pictures.sentences import explain
-from fastols.pictures.subject import Subject
+from fastols.plots.models import OneModel
+from fastols.report.sentences import explain
 from tests.awkward import DATA, LIMITED, MANY, MARKUP, ORDINARY, marked_up
 from tests.support import run_python
 
@@ -94,7 +94,7 @@ def sentences(truth, formula):
     """Straight from their source, since a whole page for each case would be slow."""
     frame = FRAME.assign(b=1.0 * (FRAME.g == "b"), yes=1.0 * FRAME.h)
     fit = ols(formula, frame.assign(r=frame.eval(truth)))._in_arrow()
-    return dict(explain(Subject(fit._catalogue), fit.tidy().to_pylist()))
+    return dict(explain(OneModel(fit._catalogue), fit.tidy().to_pylist()))
 
 
 @pytest.mark.parametrize(("truth", "terms", "name", "expected"), EXACT)
@@ -245,3 +245,18 @@ def test_in_a_browser_wide_and_narrow(browser, tmp_path, by):
         assert (
             browser.get_log("browser") == []
         )  # A request that the page's policy blocks is logged.
+
+
+@pytest.mark.parametrize("missing", ["matplotlib", "jinja2"])
+def test_without_the_extra_a_summary_prints_and_a_report_says_what_to_install(missing, tmp_path):
+    code = f"""
+import sys
+sys.modules["{missing}"] = None
+import fastols
+fit = fastols.ols("y ~ x", dict(x=[1, 2, 3, 4], y=[1, 3, 2, 5]))
+print(fit, fit.summary())
+fit.report(sys.argv[1])
+"""
+    result = run_python("-c", code, tmp_path / "fit.html")
+    assert "Coefficients:" in result.stdout
+    assert 'pip install ".[plot]"' in result.stderr.splitlines()[-1]

@@ -5,21 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastols.display import many_models
-from fastols.display.canvas import COLOURS, MOST_PANELS
-from fastols.display.shapes import Band, Curves, Legend
-from fastols.display.text import Heading
 from fastols.errors import DataError
 from fastols.formula.expressions import NUMERIC
 from fastols.groups.index import sorted_groups
 from fastols.groups.ranks import ranks_of
 from fastols.io.arrays import canonical, from_numpy, is_ordered, kind_of_type, plain
 from fastols.kernels.compiler import Floats, Ints
-from fastols.pictures.estimates import first_of
-from fastols.pictures.subject import LEVEL, key_name, on_axis
-from fastols.pictures.thinning import bin_of
+from fastols.plots import canvas
+from fastols.plots.canvas import COLOURS, MAIN, MOST_PANELS, Band
+from fastols.plots.models import INTERVAL_COLUMNS, INTERVALS_NOTE, key_name
+from fastols.plots.thinning import bin_of
 from fastols.rows.doubles import doubles
 
 _STRETCHES, _TIME_BINS = 1_000, 200
@@ -35,34 +33,42 @@ class _Timeline(NamedTuple):
     kind: pa.DataType | None
 
 
-def plot_paths(
-    heading: Heading, keys: Mapping[str, pa.Array], order_by: str | None, tidy: Mapping[str, Any]
+def plot_rolling(
+    title: str,
+    keys: Mapping[str, pa.Array],
+    by: Sequence[str],
+    order_by: str | None,
+    tidy: Mapping[str, Any],
 ) -> Figure:
-    """``tidy`` has the columns of that table, each (input rows, coefficients)."""
+    """A panel for each coefficient, with a path for each group or, of many groups, their quartiles.
+
+    ``tidy`` has the columns of that table, each (input rows, coefficients).
+    """
     if not np.isfinite(tidy["estimate"]).any():
         raise DataError("No window has estimates to plot. The status column of glance() says why.")
-    by = pa.table({name: keys[name] for name in heading.by})
-    line = _timeline(by, order_by, keys, tidy["status"].codes[:, 0] >= 0)
+    groups = pa.table({name: keys[name] for name in by})
+    line = _timeline(groups, order_by, keys, tidy["status"].codes[:, 0] >= 0)
     starts = np.flatnonzero(np.diff(line.groups, prepend=-1))
-    listed, terms, panels = len(starts) <= len(COLOURS), tidy["term"].names, []
-    for place, term in enumerate(terms[:MOST_PANELS]):
-        values = (tidy[name][line.rows, place] for name in ("estimate", "conf_low", "conf_high"))
-        whole = Band(line.times, *(np.where(np.isfinite(one), one, np.nan) for one in values))
-        bands = _each_group(whole, starts) if listed else _across_groups(whole)
-        dated = [band._replace(x=on_axis(band.x, line.kind)) for band in bands]
-        panels.append(Curves(line.name, term, dated))
-    names = [key_name(by, row) for row in line.rows[starts]] if listed and heading.by else []
+    listed, terms = len(starts) <= len(COLOURS), tidy["term"].names[:MOST_PANELS]
+    names = [key_name(groups, row) for row in line.rows[starts]] if listed and by else []
     note = (
-        f"Estimates with {LEVEL:.0%} confidence intervals."
+        INTERVALS_NOTE
         if listed
         else f"The median of {len(starts):,} groups, with their quartiles and their whole range."
     )
-    return many_models.draw_paths(
-        f"{heading.formulas[0]}, window {heading.window}",
-        panels,
-        Legend(", ".join(heading.by), names),
-        note + first_of(MOST_PANELS, len(terms)),
-    )
+    note += canvas.first_of(MOST_PANELS, len(tidy["term"].names), "coefficients")
+
+    figure = canvas.new_figure(title, 8.5, 0.9 + 1.9 * len(terms), note)
+    all_axes = figure.subplots(len(terms), sharex=True, squeeze=False)[:, 0]
+    for place, axes in enumerate(map(canvas.styled, all_axes)):
+        values = (tidy[name][line.rows, place] for name in INTERVAL_COLUMNS)
+        whole = Band(line.times, *(np.where(np.isfinite(one), one, np.nan) for one in values))
+        bands = _each_group(whole, starts) if listed else _across_groups(whole)
+        _draw_bands(axes, bands, COLOURS if names else [MAIN] * len(bands), line.kind)
+        canvas.name_axes(axes, terms[place], line.name if axes is all_axes[-1] else "")
+    canvas.tick_dates(all_axes[-1].xaxis, line.kind)
+    canvas.add_legend(figure, ", ".join(by), names)
+    return figure
 
 
 def _timeline(
@@ -124,3 +130,14 @@ def _across_groups(whole: Band) -> Sequence[Band]:
     places = counts.cumsum() - counts + np.outer([0, 0.25, 0.5, 0.75, 1], counts - 1)
     low, first, median, third, high = np.interp(places, np.arange(len(ordered)), ordered)
     return [Band(at, median, low, high), Band(at, median, first, third)]
+
+
+def _draw_bands(
+    axes: Axes, bands: Sequence[Band], colours: Sequence[str], kind: pa.DataType | None
+) -> None:
+    for band, colour in zip(bands, colours, strict=False):
+        x = canvas.on_axis(band.x, kind)
+        axes.fill_between(x, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
+        axes.plot(x, band.y, color=colour, linewidth=1.1, marker="." if len(x) < 60 else "")
+    if all(np.isnan(band.y).all() for band in bands):
+        canvas.say_empty(axes)

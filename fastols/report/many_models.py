@@ -6,13 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.display import text
-from fastols.display.shapes import Cells, Image, Section
 from fastols.io.arrays import buffer_of, contiguous
+from fastols.io.printing import show
 from fastols.kernels.compiler import Floats, Ints
-from fastols.pictures import blocks
-from fastols.pictures.estimates import Estimates, plot_estimates, plot_spreads
-from fastols.pictures.subject import numbers
+from fastols.plots.coef import plot_coef_across, plot_distributions
+from fastols.plots.models import ManyModels, numbers
+from fastols.report import wording
+from fastols.report.page import Cells, Image, Section, cells, image
+from fastols.report.printed import quartile_rows
 from fastols.results import model_tables
 
 _NAMED = 10
@@ -20,35 +21,34 @@ _FAR_OUT = 5.0  # Robust standard deviations from the median.
 _SD_PER_MAD = 1.4826
 
 
-def sections_of_many(estimates: Estimates) -> list[Section]:
-    catalogue = estimates.catalogue
-    glance = catalogue.table(model_tables.glance)
-    checks = model_tables.diagnose(catalogue) if catalogue.has_rows else None
+def sections_of_many(models: ManyModels) -> list[Section]:
+    """The statuses, the estimates across the models, their checks, and those worth a look."""
+    glance, checks = models.table(model_tables.glance), models.diagnose()
     statuses = [
-        [status, f"{count:,}", blocks.STATUS_MEANINGS[status].split(". ")[0].rstrip(".")]
-        for status, count in catalogue.status_counts().items()
+        [status, f"{count:,}", wording.STATUS_MEANINGS[status].split(". ")[0].rstrip(".")]
+        for status, count in models.status_counts.items()
     ]
     sections = [Section("Status", [Cells([["Status", "Models", "Meaning"], *statuses], (0, 2))])]
-    if estimates.terms:
-        sections.append(Section("Across the models", list(_spreads(estimates, glance))))
+    if models.terms:
+        sections.append(Section("Across the models", list(_distributions(models, glance))))
         sections.append(
-            Section("Assumptions", [blocks.NO_ROWS if checks is None else _flags(checks)])
+            Section("Assumptions", [wording.NO_ROWS if checks is None else _flags(checks)])
         )
-    if named := list(_worth_a_look(estimates, glance, checks)):
+    if named := list(_worth_a_look(models, glance, checks)):
         sections.append(Section("Worth a look", named))
     return sections
 
 
-def _spreads(estimates: Estimates, glance: pa.Table) -> Iterator[Cells | Image]:
-    yield Cells(text.spreads(estimates.tidy, glance))
-    yield blocks.image(plot_estimates(estimates), "Each coefficient across the models")
+def _distributions(models: ManyModels, glance: pa.Table) -> Iterator[Cells | Image]:
+    yield Cells(quartile_rows(models.tidy, glance))
+    yield image(plot_coef_across(models), "Each coefficient across the models")
     if np.isfinite(r_squared := numbers(glance, "r_squared")).any():
-        yield blocks.image(plot_spreads(estimates, {"R²": r_squared}), "R² across the models")
+        yield image(plot_distributions(models, {"R²": r_squared}), "R² across the models")
 
 
 def _flags(checks: pa.Table) -> Cells:
     flags, rows = checks.column("flags").cast(pa.string()), []
-    for name, (assumption, check, _) in blocks.CHECKS.items():
+    for name, (assumption, check, _) in wording.CHECKS.items():
         flagged = pc.sum(pc.match_substring(flags, name), min_count=0).as_py()
         checked = checks.num_rows - checks.column(name).null_count
         rows.append([assumption, check, f"{flagged:,}", f"{checked:,}"])
@@ -61,18 +61,16 @@ def _lowest(values: Floats) -> Ints:
 
 
 def _worth_a_look(
-    estimates: Estimates, glance: pa.Table, checks: pa.Table | None
+    models: ManyModels, glance: pa.Table, checks: pa.Table | None
 ) -> Iterator[str | Cells]:
-    def listing(about: str, models: Ints, more: dict[str, list[str]]) -> list[str | Cells]:
-        own = blocks.cells(
-            glance.take(models), {"status": "Status", "nobs": "Rows", "r_squared": "R²"}
-        )
-        names = [", ".join(estimates.keys.column_names), *map(estimates.name, models)]
+    def listing(about: str, chosen: Ints, more: dict[str, list[str]]) -> list[str | Cells]:
+        own = cells(glance.take(chosen), {"status": "Status", "nobs": "Rows", "r_squared": "R²"})
+        names = [", ".join(models.keys.column_names), *map(models.name, chosen)]
         extra = [[heading, *values] for heading, values in more.items()]
         rows = [
             [name, *row, *rest] for name, row, *rest in zip(names, own.rows, *extra, strict=True)
         ]
-        return [about, Cells(rows, (0, 1))] if len(models) else []
+        return [about, Cells(rows, (0, 1))] if len(chosen) else []
 
     status = contiguous(glance.column("status"))
     codes = buffer_of(status.indices, np.int32)
@@ -81,21 +79,21 @@ def _worth_a_look(
     about = "Not ok:" if count <= _NAMED else f"The worst {_NAMED} of {count:,} that are not ok:"
     yield from listing(about, _lowest(troubled), {})
     yield from listing("The lowest R²:", _lowest(numbers(glance, "r_squared")), {})
-    yield from listing("A coefficient far from those of the other models:", *_unusual(estimates))
+    yield from listing("A coefficient far from those of the other models:", *_unusual(models))
     if checks is not None:
         cooks = numbers(checks, "max_cooks_d")
-        models = _lowest(
+        chosen = _lowest(
             np.where(cooks > model_tables.FLAGGED_ABOVE["max_cooks_d"], -cooks, np.nan)
         )
-        distances = [f"{distance:.3g}" for distance in cooks[models]]
-        yield from listing("One row dominates the fit:", models, {"Cook's distance": distances})
+        distances = [f"{distance:.3g}" for distance in cooks[chosen]]
+        yield from listing("One row dominates the fit:", chosen, {"Cook's distance": distances})
 
 
-def _unusual(estimates: Estimates) -> tuple[Ints, dict[str, list[str]]]:
+def _unusual(models: ManyModels) -> tuple[Ints, dict[str, list[str]]]:
     """The models with an estimate far from the median, and which estimate that is."""
-    size, terms = len(estimates.catalogue), list(estimates.terms)
+    size, terms = len(models), list(models.terms)
     farthest, culprit, value = np.zeros(size), np.zeros(size, np.int64), np.zeros(size)
-    for place, values in enumerate(map(estimates.by_model, terms)):
+    for place, values in enumerate(map(models.by_model, terms)):
         median = np.nanmedian(values)
         gaps = np.abs(values - median)
         # The floor keeps rounding noise among equal estimates from counting as a distance.
@@ -104,8 +102,8 @@ def _unusual(estimates: Estimates) -> tuple[Ints, dict[str, list[str]]]:
         farthest[further] = distances[further]
         culprit[further] = place
         value[further] = values[further]
-    models = _lowest(np.where(farthest > _FAR_OUT, -farthest, np.nan))
-    return models, {
-        "Coefficient": [text.show(terms[place], 60) for place in culprit[models]],
-        "Estimate": [text.show(float(estimate)) for estimate in value[models]],
+    chosen = _lowest(np.where(farthest > _FAR_OUT, -farthest, np.nan))
+    return chosen, {
+        "Coefficient": [show(terms[place], 60) for place in culprit[chosen]],
+        "Estimate": [show(float(estimate)) for estimate in value[chosen]],
     }

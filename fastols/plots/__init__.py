@@ -1,4 +1,4 @@
-"""Gather the numbers of each picture and of the report, and hand them to ``display``."""
+"""One module for each plot: its numbers, then its drawing."""
 
 try:
     import jinja2  # noqa: F401

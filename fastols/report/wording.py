@@ -1,14 +1,4 @@
-"""What the report of one model and the report of many share."""
-
-from collections.abc import Mapping
-from typing import Any
-
-import pyarrow as pa
-from matplotlib.figure import Figure
-
-from fastols.display.canvas import png_of
-from fastols.display.shapes import Cells, Image
-from fastols.display.text import show, show_p
+"""What the reports of one model and of many both say of statuses and checks."""
 
 NO_ROWS = "Checks of the residuals need the rows, which this Fit cannot read again."
 STATUS_MEANINGS = {
@@ -45,23 +35,3 @@ CHECKS = {
         "One row moves the fit a long way. Check it, and fit again without it.",
     ),
 }
-
-
-def image(figure: Figure, description: str) -> Image:
-    return Image(png_of(figure), description)
-
-
-def cell(name: str, value: Any) -> str:
-    """The text of a value from the column ``name``."""
-    if value is None:
-        return "–"
-    if name.endswith(("p_value", "_p")):
-        return show_p(value)
-    return f"{value:,}" if isinstance(value, int) else show(value, 80)
-
-
-def cells(table: pa.Table, headings: Mapping[str, str]) -> Cells:
-    """Some columns of a table, under their headings."""
-    rows = table.select(list(headings)).to_pylist()
-    body = [[cell(name, value) for name, value in row.items()] for row in rows]
-    return Cells([list(headings.values()), *body], (0,) if "term" in headings else ())

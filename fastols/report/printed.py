@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.io.arrays import printable
+from fastols.io.printing import show, show_p
 
 PREVIEW_ROWS = 6
 _PREVIEW_COLUMNS = 9
@@ -31,9 +32,11 @@ class Heading(NamedTuple):
 
     @property
     def n_models(self) -> int:
+        """The number of models."""
         return sum(self.statuses.values())
 
     def lines(self) -> list[str]:
+        """The formulas, then a line with the options and the count of each status."""
         lines = [show(formula, 200) for formula in self.formulas[:PREVIEW_ROWS]]
         lines += ["…"] * (len(self.formulas) > PREVIEW_ROWS)
         about = f"{self.n_models:,} model{'s' * (self.n_models != 1)}"
@@ -56,20 +59,6 @@ class Printed(str):
 
     def __repr__(self) -> str:
         return str(self)
-
-
-def show(value: Any, width: int = 40, digits: int = 5) -> str:
-    """A cell's text. Control characters are spelt out, so that they cannot drive a terminal."""
-    if value is None:
-        return "null"
-    if isinstance(value, float):
-        return f"{value:.{digits}g}"
-    text = "".join(one if one.isprintable() else repr(one)[1:-1] for one in str(value)[: width + 1])
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def show_p(p: float | None) -> str:
-    return "< 2e-16" if p is not None and p < 2e-16 else show(p, digits=3)
 
 
 def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
@@ -99,6 +88,7 @@ def _remainder(heading: Heading, preview: pa.Table) -> list[str]:
 
 
 def overview(heading: Heading, preview: pa.Table) -> str:
+    """The heading and a few models' coefficients, as plain text."""
     cells = _preview_cells(preview)
     texts = [
         k
@@ -127,6 +117,8 @@ def tabulate(reader: pa.RecordBatchReader) -> str:
 
 
 def overview_html(heading: Heading, preview: pa.Table) -> str:
+    """The overview as HTML, for a notebook."""
+
     def tagged(tag: str, texts: Sequence[str]) -> str:
         return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
 
@@ -139,7 +131,10 @@ def overview_html(heading: Heading, preview: pa.Table) -> str:
 
 
 def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any) -> Printed:
-    """Laid out as R's ``summary.lm``. ``residuals`` is ``None`` if the rows are out of reach."""
+    """One model's summary, laid out as R's ``summary.lm``.
+
+    ``residuals`` is ``None`` if the rows are out of reach.
+    """
     (fit,) = printable(glance).to_pylist()
     lines = heading.lines()
     keys = glance.column_names[: glance.column_names.index("status")]
@@ -198,7 +193,7 @@ def _fit_lines(fit: Mapping[str, Any], robust: bool) -> list[str]:
     return lines
 
 
-def spreads(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
+def quartile_rows(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
     """A heading, then the quartiles across models of each coefficient, R² and σ."""
     rows = [["", "Models", "Min", "1Q", "Median", "3Q", "Max", "p < 0.05"]]
 
@@ -228,5 +223,6 @@ def spreads(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
 
 
 def summarise_many(heading: Heading, tidy: pa.Table, glance: pa.Table) -> Printed:
-    lines = [*heading.lines(), "", "Across the models:", *_aligned(spreads(tidy, glance))]
+    """The summary of many models: the quartiles of their estimates."""
+    lines = [*heading.lines(), "", "Across the models:", *_aligned(quartile_rows(tidy, glance))]
     return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))

@@ -1,8 +1,9 @@
-"""Reduce any number of values to the few thousand marks that a picture can show."""
+"""Reduce any number of values to the few thousand marks that a plot can show."""
+
+from typing import Any
 
 import numpy as np
 
-from fastols.display.shapes import Box, Histogram, Points
 from fastols.kernels.compiler import Floats, Ints
 
 MOST_POINTS = 4_000
@@ -36,6 +37,7 @@ def bin_of(values: Floats, n_bins: int) -> Ints:
 
 
 def bin_edges(values: Floats) -> Floats:
+    """The edges of 5 to 80 equal bins that span the values."""
     low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
     size = max(abs(low), abs(high))
     if high - low <= 1e-12 * size:  # Too close for bins to part them.
@@ -43,31 +45,35 @@ def bin_edges(values: Floats) -> Floats:
     return np.linspace(low, high, int(np.clip(2 * len(values) ** 0.4, 5, 80)) + 1)
 
 
-def histogram(values: Floats) -> Histogram:
-    return Histogram(*np.histogram(values, bin_edges(values)))
+def histogram(values: Floats) -> tuple[Ints, Floats]:
+    """The counts and the edges of a histogram."""
+    return np.histogram(values, bin_edges(values))
 
 
-def box(values: Floats, reach: float = 1.5) -> Box:
-    """Tukey's: the whiskers end at the last values within ``reach`` boxes of the box."""
+def box(values: Floats, reach: float = 1.5) -> dict[str, Any]:
+    """Tukey's box plot, as Matplotlib's ``bxp`` takes it.
+
+    The whiskers end at the last values within ``reach`` interquartile ranges of the box.
+    """
     first, median, third = np.quantile(values, [0.25, 0.5, 0.75])
     margin = reach * (third - first)
     inside = (values >= first - margin) & (values <= third + margin)
     outliers = values[~inside]
-    return Box(
-        values[inside].min(),
-        first,
-        median,
-        third,
-        values[inside].max(),
-        outliers[visible(outliers)],
-    )
+    return {
+        "whislo": values[inside].min(),
+        "q1": first,
+        "med": median,
+        "q3": third,
+        "whishi": values[inside].max(),
+        "fliers": outliers[visible(outliers)],
+    }
 
 
-def smooth(x: Floats, y: Floats) -> Points:
-    """Local lines with tricube weights, as in lowess, through the means of equally full bins."""
+def smooth(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """The x and y of a lowess curve: local lines through the means of equally full bins."""
     known = np.flatnonzero(np.isfinite(y))
     if len(known) < 5 or not np.ptp(x[known]):
-        return Points(np.empty(0), np.empty(0))
+        return np.empty(0), np.empty(0)
     order = known[np.argsort(x[known])]
     edges = np.linspace(0, len(order), min(len(order), _SMOOTHED_BINS) + 1).astype(np.int64)
     x, y = (np.add.reduceat(one[order], edges[:-1]) / np.diff(edges) for one in (x, y))
@@ -79,4 +85,4 @@ def smooth(x: Floats, y: Floats) -> Points:
     centre = (weights * offset).sum(axis=1)
     centred = offset - centre[:, None]
     slope = (weights * centred) @ y / ((weights * centred**2).sum(axis=1) + 1e-12)
-    return Points(at, weights @ y - slope * centre)
+    return at, weights @ y - slope * centre

@@ -1,1 +1,0 @@
-"""Text, pictures and pages, drawn from the result tables that they are handed."""

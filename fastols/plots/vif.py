@@ -1,0 +1,45 @@
+"""The variance inflation factor of each term of one model."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fastols.errors import DataError
+from fastols.kernels.compiler import Floats
+from fastols.plots import canvas
+from fastols.plots.canvas import ACCENT, GUIDE, MAIN, list_names, name_axes
+from fastols.plots.models import OneModel, numbers
+from fastols.results import model_tables
+
+_MOST_BARS = 40
+
+
+def plot_vif(model: OneModel) -> Figure:
+    """A bar for each term, with a line where ``diagnose`` starts to flag them."""
+    model.require_estimates()
+    table = model.table(model_tables.vif)
+    if not table.num_rows:
+        raise DataError("This model has no predictors, and so no variance inflation to plot.")
+    vif, shown, note = numbers(table, "vif"), np.arange(table.num_rows), ""
+    if (numbers(table, "df") > 1).any():
+        note = "A term of several columns has its generalised VIF. "
+    if table.num_rows > _MOST_BARS:
+        shown = np.sort(np.argsort(-np.nan_to_num(vif, nan=np.inf))[:_MOST_BARS])
+        note += f"The largest {_MOST_BARS} of {table.num_rows:,} terms."
+    names = table.column("term").take(shown).to_pylist()
+    figure, (axes,) = canvas.panels(model.title, 1, 1.4 + 0.3 * len(names), note)
+    _draw_bars(axes, vif[shown], model_tables.FLAGGED_ABOVE["max_vif"])
+    list_names(axes, names)
+    name_axes(axes, x="Variance inflation factor")
+    return figure
+
+
+def _draw_bars(axes: Axes, vif: Floats, limit: float) -> None:
+    lengths = np.nan_to_num(vif)
+    bars = axes.barh(range(len(vif)), lengths, 0.6, color=np.where(vif > limit, ACCENT, MAIN))
+    texts = ["undefined" if np.isnan(value) else f"{value:.3g}" for value in vif]
+    axes.bar_label(bars, texts, padding=3, fontsize=8)
+    axes.axvline(limit, **GUIDE)
+    if lengths.max() > 20 * limit:  # Else the line would merge with the axis.
+        axes.set_xscale("symlog", linthresh=limit)
+    axes.margins(x=0.12)
