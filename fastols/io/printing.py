@@ -2,6 +2,20 @@
 
 from typing import Any
 
+import pyarrow as pa
+
+
+def within_calendar(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """The same column, or its text if it has a time past Python's last year.
+
+    East of Greenwich, the end of 9999-12-31 in UTC is already in the year 10000.
+    """
+    try:
+        column.to_pylist()
+    except OverflowError:
+        return column.cast(pa.string())
+    return column
+
 
 def show(value: Any, width: int = 40, digits: int = 5) -> str:
     """A value as text. Control characters are spelt out, so that they cannot drive a terminal."""

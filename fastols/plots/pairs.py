@@ -19,6 +19,7 @@ from fastols.formula.expressions import NUMERIC
 from fastols.formula.names import Names
 from fastols.inference.describing import correlations
 from fastols.io.arrays import canonical, contiguous, kind_of_type
+from fastols.io.printing import within_calendar
 from fastols.io.scans import Wanted
 from fastols.io.sources import open_source
 from fastols.kernels.compiler import Floats, Ints
@@ -83,7 +84,7 @@ def _factor(reading: Reading, table: pa.Table, name: str, most: int) -> _Column:
     order = reading.scan.categories.get(name)
     levels = levels.sort() if order is None else order.filter(pc.is_in(order, value_set=levels))
     codes = doubles(pc.index_in(values, value_set=levels))
-    return _Column(name, codes, list(map(level_label, levels.to_pylist())))
+    return _Column(name, codes, list(map(level_label, within_calendar(levels).to_pylist())))
 
 
 def _correlations(table: pa.Table, columns: Sequence[_Column]) -> dict[tuple[int, int], float]:

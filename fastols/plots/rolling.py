@@ -59,8 +59,9 @@ def plot_rolling(
     note += canvas.first_of(MOST_PANELS, len(tidy["term"].names), "coefficients")
 
     figure = canvas.new_figure(title, 8.5, 0.9 + 1.9 * len(terms), note)
-    all_axes = figure.subplots(len(terms), sharex=True, squeeze=False)[:, 0]
-    for place, axes in enumerate(map(canvas.styled, all_axes)):
+    grid = figure.subplots(len(terms), sharex=True, squeeze=False)
+    all_axes = [canvas.styled(axes) for axes in grid[:, 0]]
+    for place, axes in enumerate(all_axes):
         values = (tidy[name][line.rows, place] for name in INTERVAL_COLUMNS)
         whole = Band(line.times, *(np.where(np.isfinite(one), one, np.nan) for one in values))
         bands = _each_group(whole, starts) if listed else _across_groups(whole)
