@@ -19,7 +19,10 @@ def resident(field: str) -> int:
 
 def report_bytes(formula: str, data: pa.Table | str) -> int:
     fit = fastols.ols(formula, data, by="g")
-    return sum(kept.nbytes for kept in (*fit._catalogue.parts[0].state, fit.tidy(), fit.glance()))
+    return sum(
+        kept.nbytes
+        for kept in (*fit._catalogue.parts[0].states.arrays().values(), fit.tidy(), fit.glance())
+    )
 
 
 def peak(formula: str, path: str) -> int:

@@ -5,10 +5,11 @@ from types import ModuleType
 
 from fastols.api.descriptive import corr, describe, pairs
 from fastols.api.fit import Fit, combine, load
-from fastols.api.options import Cluster, NeweyWest, make_formula
+from fastols.api.options import make_formula
 from fastols.api.regression import compare, ols, select_terms
 from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
+from fastols.estimators.robust import Cluster, NeweyWest
 
 __version__ = "0.2.0"
 __all__ = [

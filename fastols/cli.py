@@ -1,17 +1,23 @@
 """The command line."""
 
+import io
 import sys
 import warnings
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pyarrow as pa
 import typer
 
 import fastols
-from fastols.display import text
 from fastols.errors import DataError, check_choice
+from fastols.estimators.covariance import Covariance
+from fastols.estimators.status import NOT_CONVERGED, STATUSES
+from fastols.estimators.subsets import Criterion, SearchMethod
 from fastols.io.sources import open_source
 from fastols.io.writers import check_outputs, write_table
+from fastols.report import printed
+from fastols.results.prediction import Interval
 
 app = typer.Typer(
     help="Fit thousands to millions of linear regressions at once.\n\n"
@@ -40,13 +46,16 @@ Subset = Annotated[
     str | None, _option("Use only the rows that meet this condition.", metavar="EXPR")
 ]
 MinObs = Annotated[int | None, _option("The fewest usable rows for estimates.", metavar="N")]
+MinOk = Annotated[
+    float,
+    typer.Option(min=0, max=1, metavar="SHARE", help="Fail if fewer of the models have estimates."),
+]
 Threads = Annotated[int | None, _option("By default, all cores.", metavar="N")]
 Keep = Annotated[list[str] | None, _option("Copy this input column into a row table. Repeatable.")]
 Save = Annotated[str | None, _option("Save the models, for 'fastols predict'.", metavar="MODEL")]
 TableName = Annotated[str | None, _option(f"One of {', '.join(_TABLES)}.", metavar="NAME")]
-Vcov = Annotated[
-    str, _option("classical, HC0 to HC3, cluster:COL, or newey-west:LAGS[:COL].", metavar="KIND")
-]
+_SPELLINGS = ", ".join(kind.spelling for kind in Covariance.kinds().values())
+Vcov = Annotated[str, _option(f"One of {_SPELLINGS}.", metavar="KIND")]
 Output = Annotated[
     str | None,
     _option(
@@ -73,20 +82,6 @@ def _options(
     """Options that come before the command."""
 
 
-def _covariance(spelling: str) -> Any:
-    kind, _, rest = spelling.partition(":")
-    lags, _, order_by = rest.partition(":")
-    if kind.lower() == "cluster" and rest:
-        return fastols.Cluster(rest)
-    if kind.lower() == "newey-west" and lags.isdecimal():
-        return fastols.NeweyWest(int(lags), order_by or None)
-    if spelling.upper() not in ("CLASSICAL", "HC0", "HC1", "HC2", "HC3"):
-        raise DataError(
-            f"--vcov takes classical, HC0 to HC3, cluster:COL or newey-west:LAGS[:COL], not {spelling!r}."
-        )
-    return "classical" if spelling.lower() == "classical" else spelling.upper()
-
-
 def _shared(*values: Any) -> dict[str, Any]:
     """The options that every fitting command passes on."""
     return dict(zip(("by", "weights", "subset", "min_obs", "threads"), values, strict=True))
@@ -108,7 +103,7 @@ def _check_files(
 def _emit(table: pa.Table | pa.RecordBatchReader, output: str | None) -> None:
     reader = table.to_reader() if isinstance(table, pa.Table) else table
     if output is None:
-        print(text.tabulate(reader))
+        print(printed.tabulate(reader))
     else:
         write_table(reader, output)
 
@@ -119,13 +114,31 @@ def _check_table(table: str | None, keep: list[str] | None) -> None:
         raise DataError("--keep copies columns into a row table. Add --table augment.")
 
 
+def _require_estimates(statuses: Mapping[str, int], min_ok: float) -> None:
+    """Exit with 1 if no model has estimates, or too small a share of them."""
+    total = sum(statuses.values())
+    estimated = total - sum(statuses.get(status, 0) for status in STATUSES[: NOT_CONVERGED + 1])
+    if not estimated or estimated / total < min_ok:
+        print(
+            f"Error: {estimated:,} of {total:,} models have estimates. Nothing was written.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)
+
+
+def _count_statuses(table: pa.Table) -> dict[str, int]:
+    return dict(map(dict.values, table.column("status").value_counts().to_pylist()))  # type: ignore[arg-type]
+
+
 def _deliver(
     fit: fastols.Fit,
+    min_ok: float,
     table: str | None,
     output: str | None,
     save: str | None,
     keep: list[str] | None,
 ) -> None:
+    _require_estimates(fit._catalogue.status_counts(), min_ok)
     result = None
     if table == "augment":
         result = fit.augment_batches(keep=keep)
@@ -148,6 +161,7 @@ def fit(
     subset: Subset = None,
     vcov: Vcov = "classical",
     min_obs: MinObs = None,
+    min_ok: MinOk = 0.0,
     threads: Threads = None,
     table: TableName = None,
     keep: Keep = None,
@@ -158,15 +172,17 @@ def fit(
     _check_table(table, keep)
     _check_files(data, output, save)
     options = _shared(by, weights, subset, min_obs, threads)
-    fitted = fastols.ols(formula, data, vcov=_covariance(vcov), **options)
-    _deliver(fitted, table, output, save, keep)
+    fitted = fastols.ols(formula, data, vcov=vcov, **options)
+    _deliver(fitted, min_ok, table, output, save, keep)
 
 
 @app.command()
 def predict(
     model: Annotated[str, typer.Argument(help="A file from --save.")],
     data: Data,
-    interval: Annotated[str | None, _option("confidence or prediction.", metavar="KIND")] = None,
+    interval: Annotated[
+        Interval | None, _option("confidence or prediction.", metavar="KIND")
+    ] = None,
     level: Annotated[float, _option("The interval's coverage.", metavar="P")] = 0.95,
     keep: Keep = None,
     output: Output = None,
@@ -184,22 +200,25 @@ def compare(
     weights: Weights = None,
     subset: Subset = None,
     min_obs: MinObs = None,
+    min_ok: MinOk = 0.0,
     threads: Threads = None,
     output: Output = None,
 ) -> None:
     """Compare formulas on their common rows: AIC, BIC and nested F tests."""
     _check_files(data, output)
     options = _shared(by, weights, subset, min_obs, threads)
-    _emit(fastols.compare(formulas, data, **options), output)
+    compared = fastols.compare(formulas, data, **options)
+    _require_estimates(_count_statuses(compared), min_ok)
+    _emit(compared, output)
 
 
 @app.command()
 def select(
     data: Data,
     formula: Formula,
-    criterion: Annotated[str, _option("bic, aic or adj_r_squared.", metavar="NAME")] = "bic",
+    criterion: Annotated[Criterion, _option("bic, aic or adj_r_squared.", metavar="NAME")] = "bic",
     method: Annotated[
-        str, _option("exhaustive, forward, backward or both.", metavar="NAME")
+        SearchMethod, _option("exhaustive, forward, backward or both.", metavar="NAME")
     ] = "exhaustive",
     force: Annotated[
         list[str] | None, _option("A term that stays. Repeatable.", metavar="TERM")
@@ -211,6 +230,7 @@ def select(
     weights: Weights = None,
     subset: Subset = None,
     min_obs: MinObs = None,
+    min_ok: MinOk = 0.0,
     threads: Threads = None,
     table: TableName = "glance",
     keep: Keep = None,
@@ -231,7 +251,7 @@ def select(
         hierarchy=hierarchy,
         **_shared(by, weights, subset, min_obs, threads),
     )
-    _deliver(chosen, table, output, save, keep)
+    _deliver(chosen, min_ok, table, output, save, keep)
 
 
 @app.command()
@@ -249,6 +269,7 @@ def rolling(
     weights: Weights = None,
     subset: Subset = None,
     min_obs: MinObs = None,
+    min_ok: MinOk = 0.0,
     threads: Threads = None,
     table: Annotated[
         str, _option(f"One of {', '.join(_ROLLING_TABLES)}.", metavar="NAME")
@@ -266,6 +287,7 @@ def rolling(
         include_current=include_current,
         **_shared(by, weights, subset, min_obs, threads),
     )
+    _require_estimates(fits._status_counts(), min_ok)
     _emit(getattr(fits, table)(), output)
 
 
@@ -279,12 +301,15 @@ def report(
     subset: Subset = None,
     vcov: Vcov = "classical",
     min_obs: MinObs = None,
+    min_ok: MinOk = 0.0,
     threads: Threads = None,
 ) -> None:
     """Write one self-contained HTML page about a fit. Needs the extra [plot]."""
     _check_files(data, None, output)
     options = _shared(by, weights, subset, min_obs, threads)
-    fastols.ols(formula, data, vcov=_covariance(vcov), **options).report(output)
+    fitted = fastols.ols(formula, data, vcov=vcov, **options)
+    _require_estimates(fitted._catalogue.status_counts(), min_ok)
+    fitted.report(output)
 
 
 @app.command("compile")
@@ -296,6 +321,9 @@ def compile_kernels() -> None:
 
 
 def main() -> None:
+    """Run the command, and turn bad input into a message and the exit status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack some of a key's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:
         app(prog_name="fastols")

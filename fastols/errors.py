@@ -1,7 +1,9 @@
 """The errors and the warning that fastols raises."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any
 
 
 class FastolsError(ValueError):
@@ -17,7 +19,11 @@ class DataError(FastolsError):
 
 
 class FitWarning(UserWarning):
-    """Some models have a status other than ``ok``."""
+    """Some models are not ``ok``, or some rows went unused. ``counts`` has the models by status."""
+
+    def __init__(self, message: str, counts: Mapping[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.counts = dict(counts or {})
 
 
 def shorten(text: object, limit: int = 60) -> str:
@@ -34,6 +40,13 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {shorten(by_lower[nearest[0]])}?"
     listed = ", ".join(map(shorten, list(by_lower.values())[:12]))
     return f"Choose from: {listed}{', …' * (len(by_lower) > 12)}." if listed else "There are none."
+
+
+def check_count(option: str, value: Any, least: int = 1) -> int:
+    """An option's value as an integer, or an error if it is not a large enough whole number."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise DataError(f"{option} must be a whole number, {least} or more, not {shorten(value)}.")
+    return int(value)
 
 
 def check_choice(option: str, value: object, choices: Iterable[object]) -> None:

@@ -56,7 +56,7 @@ def naive_fit(rows, formula, weights):
     if rows.empty:
         return None
     y, X = patsy.dmatrices(formula, rows.astype({"f": object}), return_type="dataframe")
-    if len(X) < X.shape[1]:
+    if len(X) < X.any().sum():
         return None
     order = sorted(X.columns, key=lambda name: (name.count(":"), formula.find(name[0], 2)))
     kept = []
@@ -66,4 +66,13 @@ def naive_fit(rows, formula, weights):
     model = sm.WLS(y.y, X[kept], rows.w if weights else 1.0, hasconst="Intercept" in X)
     result = model.fit(method="qr")
     result.n_listed = X.shape[1]
+    # A coefficient is identified if the rank falls without it, once constants are set aside.
+    varying = X.loc[:, (X.nunique() > 1) | (X.columns == "Intercept") | ("Intercept" not in X)]
+    ranks = {
+        name: np.linalg.matrix_rank(varying.drop(columns=name), tol=1e-9)
+        if varying.shape[1] > 1
+        else 0
+        for name in kept
+    }
+    result.identified = [name for name in kept if ranks[name] < len(kept)]
     return result

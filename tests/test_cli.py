@@ -67,7 +67,7 @@ def test_fit_writes_each_table(run, table):
     [
         ("hc3", "HC3"),
         ("cluster:island", fastols.Cluster("island")),
-        ("newey-west:2:year", fastols.NeweyWest(2, "year")),
+        ("newey-west:2", fastols.NeweyWest(2)),
     ],
 )
 def test_robust_errors(run, spelling, vcov):
@@ -148,7 +148,7 @@ def test_help(run, command):
         (["fit", "absent.csv", FORMULA], "no data file"),
         (["fit", "in.parquet", "body_mass ~ sex"], "Did you mean 'body_mass_g'"),
         (["fit", "in.parquet", FORMULA, "--table", "nope"], "--table must be"),
-        (["fit", "in.parquet", FORMULA, "--vcov", "HC9"], "--vcov takes"),
+        (["fit", "in.parquet", FORMULA, "--vcov", "HC9"], "vcov must be"),
         (["fit", "in.parquet", FORMULA, "--keep", "sex"], "--table augment"),
         (["fit", "in.parquet", FORMULA, "-o", "out.xlsx"], "format"),
         (["fit", "in.parquet", FORMULA, "-o", "no/out.csv"], "no such folder"),
@@ -172,9 +172,11 @@ def test_bad_input_exits_2_and_writes_nothing(run, tmp_path, arguments, message)
 
 
 def test_warnings_and_errors_are_one_line_on_standard_error():
-    warned = run_python("-m", "fastols", "fit", PENGUINS, FORMULA, "--min-obs", 999, "-o", "-")
-    assert warned.stderr.startswith("Warning: 1 of 1 models are not ok")
-    assert warned.stdout.startswith('"term"')
+    warned = run_python(
+        "-m", "fastols", "fit", PENGUINS, FORMULA, "--by", "species", "--min-obs", 99, "-o", "-"
+    )
+    assert warned.stderr.startswith("Warning: 1 of 3 models are not ok")
+    assert warned.stdout.startswith('"species","term"')
     failed = run_python("-m", "fastols", "fit", PENGUINS, FORMULA, "--by", "specis")
     assert failed.returncode == 2
     assert failed.stderr == "Error: There is no column 'specis'. Did you mean 'species'?\n"

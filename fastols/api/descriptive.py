@@ -11,14 +11,13 @@ from fastols.errors import DataError
 from fastols.formula.names import Names
 from fastols.groups.keys import Keys
 from fastols.inference import describing
-from fastols.io.arrays import from_numpy
 from fastols.io.scans import Wanted
 from fastols.io.sources import open_source
-from fastols.io.tables import Column, Labels, Table, assemble, export, restore_keys
-from fastols.kernels.threads import default_threads
-from fastols.results.catalogue import listed
-from fastols.rows.data import Reading
-from fastols.rows.progress import Progress
+from fastols.io.tables import Column, Labels, Table, export, restore_keys
+from fastols.machine import default_threads
+from fastols.results.keyed import as_list, keyed_table
+from fastols.rows.data import Data
+from fastols.rows.executor import Executor
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,21 +25,21 @@ if TYPE_CHECKING:
 
 def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
     """Pearson's r and its p-value for each pair of columns, on the pair's complete rows."""
-    reading, names = _open(data, columns, by, at_least=2)
+    rows, names = _open(data, columns, by, at_least=2)
     with np.errstate(all="ignore"):
-        keys, found = describing.correlations(reading, names)
+        keys, found = describing.correlations(rows, Executor(default_threads(), None), names)
     x, y = np.tile(np.array(list(combinations(range(len(names)), 2))).T, keys.size)
     return _table(
-        reading, keys, {"x": Labels(x, names), "y": Labels(y, names), **found}, found["r"].shape[1]
+        rows, keys, {"x": Labels(x, names), "y": Labels(y, names), **found}, found["r"].shape[1]
     )
 
 
 def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
     """The count, mean, standard deviation and quartiles of each column."""
-    reading, names = _open(data, columns, by, at_least=1)
-    keys, found = describing.summaries(reading, names)
+    rows, names = _open(data, columns, by, at_least=1)
+    keys, found = describing.summaries(rows, Executor(default_threads(), None), names)
     return _table(
-        reading,
+        rows,
         keys,
         {"column": Labels(np.tile(np.arange(len(names)), keys.size), names), **found},
         len(names),
@@ -52,15 +51,15 @@ def pairs(data: Any, columns: By = None, color: str | None = None) -> "Figure":
 
     ``columns`` defaults to every numeric one. ``color`` names a column whose levels colour the rows.
     """
-    from fastols.pictures.matrix import plot_pairs
+    from fastols.plots.pairs import plot_pairs
 
     with np.errstate(all="ignore"):
         return plot_pairs(data, columns, color)
 
 
-def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Reading, list[str]]:
+def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Data, list[str]]:
     source = open_source(
-        data, [name for name in (*listed(columns), *listed(by)) if isinstance(name, str)]
+        data, [name for name in (*as_list(columns), *as_list(by)) if isinstance(name, str)]
     )
     names = Names(source.names)
     keys = names.find_all(by)
@@ -70,17 +69,16 @@ def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Reading, list[
             f"This needs at least {at_least} numeric columns, and has {len(chosen)}. Name them, or cast some."
         )
     wanted = Wanted(list(dict.fromkeys([*keys, *map(names.find, chosen)])), set(keys) - set(chosen))
-    reading = Reading(source, wanted, keys, None, default_threads(), Progress(None))
-    check_keys(reading.scan.schema, keys)
+    rows = Data.open(source, wanted, keys)
+    check_keys(rows.scan.schema, keys)
     for name in chosen:
-        require_numeric_column(reading, name)
-    return reading, chosen
+        require_numeric_column(rows, name)
+    return rows, chosen
 
 
-def _table(reading: Reading, keys: Keys, columns: Mapping[str, Column], each: int) -> Table:
-    groups = from_numpy(np.arange(keys.size).repeat(each))
+def _table(rows: Data, keys: Keys, columns: Mapping[str, Column], each: int) -> Table:
     restored = restore_keys(
-        map(reading.scan.schema.field, reading.by), keys.columns, reading.scan.categories
+        map(rows.scan.schema.field, rows.by), keys.columns, rows.scan.categories
     )
-    table = assemble([(field, array.take(groups)) for field, array in restored], columns)
-    return export(table, reading.source.container)
+    table = keyed_table(restored, columns, np.arange(keys.size).repeat(each))
+    return export(table, rows.source.container)

@@ -3,24 +3,29 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.api.options import check_count, check_level
-from fastols.display import text
-from fastols.errors import DataError, check_choice
-from fastols.inference.coefficients import STATISTICS
+from fastols.api.options import check_level
+from fastols.errors import DataError, check_choice, check_count
+from fastols.estimators.spec import Spec
+from fastols.inference.coefficients import STATISTICS, Statistic
+from fastols.inference.multiplicity import Adjustment
 from fastols.io.tables import Table, export
+from fastols.report import printed
 from fastols.results import merging, model_tables, row_tables
-from fastols.results.catalogue import Catalogue, Entries, listed, warn_of_statuses
-from fastols.results.prediction import Predictor
+from fastols.results.catalogue import Catalogue, Entries
+from fastols.results.keyed import as_list
+from fastols.results.prediction import Interval, Predictor
+from fastols.rows.data import Data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Names = str | Sequence[str] | None
+PlotKind = Literal["diagnostics", "fit", "vif", "coef"]
 
 
 class Fit:
@@ -34,41 +39,61 @@ class Fit:
         self._catalogue = catalogue
 
     def _table(self, entries_of: Callable[..., Entries], *arguments: Any) -> Table:
+        self._catalogue.spec.require(entries_of.__name__)
         table = self._catalogue.table(lambda part: entries_of(part, *arguments))
-        return export(table, self._catalogue.call.container)
+        return export(table, self._catalogue.spec.container)
 
     def _in_arrow(self) -> "Fit":
         """The same models, giving Arrow tables."""
-        return Fit(replace(self._catalogue, call=replace(self._catalogue.call, container="arrow")))
+        return Fit(replace(self._catalogue, spec=replace(self._catalogue.spec, container="arrow")))
 
     def __len__(self) -> int:
         return len(self._catalogue)
 
-    def filter(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> "Fit":
-        """Narrow by keys or ``status``, as in ``filter(store=17)`` or ``filter({"id": [1, 2]})``."""
-        if not isinstance(conditions, Mapping | None):
-            raise DataError("filter takes keys and their values, as in filter(store=17).")
-        return Fit(self._catalogue.narrow({**(conditions or {}), **more}))
+    @property
+    def formulas(self) -> list[str]:
+        """The formulas, as they were given."""
+        return [formula.text for formula in self._catalogue.spec.formulas]
 
-    def coef(self, value: str = "estimate", prefix: str = "") -> Table:
+    @property
+    def by(self) -> list[str]:
+        """The columns whose values define the groups."""
+        return list(self._catalogue.spec.by)
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the coefficients of all the formulas, as in ``tidy``."""
+        names = (name for part in self._catalogue.parts for name in part.model.names)
+        return list(dict.fromkeys(names))
+
+    def filter(self, conditions: Mapping[str, Any] | Table = None, /, **more: Any) -> "Fit":
+        """Narrow by keys or ``status``, as in ``filter(store=17)`` or ``filter({"id": [1, 2]})``.
+
+        Given a table, keep the models whose keys are in one of its rows.
+        """
+        return Fit(self._catalogue.narrow(conditions, more))
+
+    def coef(self, value: Statistic = "estimate", prefix: str = "") -> Table:
         """A row for each model and a column for each coefficient, holding a statistic of ``tidy``."""
         check_choice("value", value, STATISTICS)
         return self._table(model_tables.coef, value, prefix)
 
-    def tidy(self, level: float = 0.95, terms: Names = None, adjust: str | None = None) -> Table:
+    def tidy(
+        self, level: float = 0.95, terms: Names = None, adjust: Adjustment | None = None
+    ) -> Table:
         """A row for each model and coefficient: its estimate, error, test and interval.
 
-        ``terms`` picks coefficients. ``adjust``, ``"fdr"`` or ``"bonferroni"``, adds ``p_adjusted``
-        for each coefficient across the models.
+        ``terms`` picks coefficients. ``adjust`` adds ``p_adjusted``: a coefficient that is in every
+        one of several models is a family of tests, and all others but the intercept are one.
         """
         check_level(level)
-        check_choice("adjust", adjust, (None, "fdr", "bonferroni"))
-        picked = None if terms is None else listed(terms)
+        check_choice("adjust", adjust, (None, *get_args(Adjustment)))
+        picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [part.model for part in self._catalogue.parts])
         table = self._catalogue.table(lambda part: model_tables.tidy(part, level, picked))
         if adjust is not None:
-            table = model_tables.with_adjusted(table, adjust)
-        return export(table, self._catalogue.call.container)
+            table = model_tables.with_adjusted(table, adjust, len(self))
+        return export(table, self._catalogue.spec.container)
 
     def glance(self) -> Table:
         """A row for each model: its status, counts, R², F test, likelihood, AIC and BIC."""
@@ -80,12 +105,13 @@ class Fit:
 
     def _augmenter(self, columns: Names, keep: Names) -> row_tables.Stream:
         wanted = (
-            row_tables.DEFAULT_COLUMNS if columns is None else list(dict.fromkeys(listed(columns)))
+            row_tables.DEFAULT_COLUMNS if columns is None else list(dict.fromkeys(as_list(columns)))
         )
         if not wanted:
             raise DataError("Name at least one column, or leave out columns= for the usual ones.")
         for name in wanted:
-            check_choice("A column of augment", name, row_tables.COLUMNS)
+            check_choice("A column of augment", name, get_args(row_tables.AugmentColumn))
+            self._catalogue.spec.require(name)
         with np.errstate(all="ignore"):
             return row_tables.Augmenter(self._catalogue, wanted, keep).stream()
 
@@ -101,15 +127,16 @@ class Fit:
         return self._augmenter(columns, keep).reader()
 
     def _predictor(
-        self, new: Any, interval: str | None, level: float, keep: Names
+        self, new: Any, interval: Interval | None, level: float, keep: Names
     ) -> row_tables.Stream:
-        check_choice("interval", interval, (None, "confidence", "prediction"))
+        check_choice("interval", interval, (None, *get_args(Interval)))
+        self._catalogue.spec.require(interval or "predict")
         check_level(level)
         with np.errstate(all="ignore"):
             return Predictor(self._catalogue, new, interval, level, keep).stream()
 
     def predict(
-        self, new: Any, interval: str | None = None, level: float = 0.95, keep: Names = None
+        self, new: Any, interval: Interval | None = None, level: float = 0.95, keep: Names = None
     ) -> Table:
         """A row for each row of ``new``, from its group's model; null if that cannot determine it.
 
@@ -118,18 +145,14 @@ class Fit:
         return self._predictor(new, interval, level, keep).collect()
 
     def predict_batches(
-        self, new: Any, interval: str | None = None, level: float = 0.95, keep: Names = None
+        self, new: Any, interval: Interval | None = None, level: float = 0.95, keep: Names = None
     ) -> pa.RecordBatchReader:
         """``predict`` as a stream."""
         return self._predictor(new, interval, level, keep).reader()
 
-    def anova(self, type: int | str = 1) -> Table:
+    def anova(self, type: Literal[1, 2, "overall"] = 1) -> Table:
         """Sums of squares: sequential (1), each term after the others (2), or ``"overall"``."""
         check_choice("type", type, (1, 2, "overall"))
-        if self._catalogue.call.vcov != "classical":
-            raise DataError(
-                "anova rests on sums of squares, which ignore robust errors. Use wald_test(term)."
-            )
         return self._table(model_tables.anova, type)
 
     def vif(self) -> Table:
@@ -142,7 +165,8 @@ class Fit:
 
     def diagnose(self) -> Table:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
-        return export(model_tables.diagnose(self._catalogue), self._catalogue.call.container)
+        self._catalogue.spec.require("diagnose")
+        return export(model_tables.diagnose(self._catalogue), self._catalogue.spec.container)
 
     def lines(self, x: str) -> Table:
         """The line in ``x`` for each model and level of the factors, with the rest at their means."""
@@ -156,11 +180,17 @@ class Fit:
         """Each model as text, such as ``y = 6.211 + 1.033 x``."""
         return self._table(model_tables.equation, min(check_count("digits", digits), 17))
 
-    def with_rows(self, more: Any) -> "Fit":
-        """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay."""
+    def with_rows(self, more: Any, batch: str | None = None) -> "Fit":
+        """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay.
+
+        Rows that are already in are refused. If ``batch`` names them, they change nothing instead,
+        so that a job is safe to retry.
+        """
+        if not isinstance(batch, str | None):
+            raise DataError(f'batch is a name as text, such as "2027-01-02", not {batch!r}.')
         with np.errstate(all="ignore"):
-            merged = merging.add_rows(self._catalogue, more)
-        warn_of_statuses(merged.status_counts())
+            merged, notes = merging.add_rows(self._catalogue, more, batch)
+        merged.warn(notes)
         return Fit(merged)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -173,60 +203,68 @@ class Fit:
         """R's printed summary of one model; for many, the spread of each coefficient."""
         tables = self._in_arrow()
         if len(self) != 1:
-            return text.summarise_many(self._heading(), tables.tidy(), tables.glance())
-        return text.summarise_one(
+            return printed.summarise_many(self._heading(), tables.tidy(), tables.glance())
+        return printed.summarise_one(
             self._heading(),
             tables.tidy(),
             tables.glance(),
             row_tables.weighted_residuals(self._catalogue),
         )
 
-    def plot(self, kind: str | None = None) -> "Figure":
+    def plot(self, kind: PlotKind | None = None) -> "Figure":
         """A Matplotlib figure. Needs the extra ``[plot]``.
 
         For one model, ``kind`` is ``"diagnostics"`` (the default), ``"fit"``, ``"vif"`` or ``"coef"``.
         For many it is ``"coef"``: the estimates across them.
         """
-        from fastols.pictures.plots import plot
+        from fastols.plots.kinds import plot
 
         return plot(self._catalogue, kind)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page, atomically. Needs the extra ``[plot]``."""
-        from fastols.pictures.report import write_report
+        from fastols.report.write import write_report
 
         write_report(self._catalogue, self._heading(), path)
 
-    def _heading(self) -> text.Heading:
-        call, parts = self._catalogue.call, self._catalogue.parts
-        formulas = [part.model.formula.text for part in parts]
-        return text.Heading(
-            formulas,
-            call.by,
+    def _heading(self) -> printed.Heading:
+        spec, parts = self._catalogue.spec, self._catalogue.parts
+        return printed.Heading(
+            self.formulas,
+            spec.by,
             self._catalogue.status_counts(),
-            call.weights,
-            call.vcov,
+            spec.weights,
+            spec.covariance.label,
             parts[0].selected,
         )
 
     def _preview(self) -> pa.Table:
-        return Fit(self._catalogue.first_models(text.PREVIEW_ROWS))._in_arrow().coef()
+        return Fit(self._catalogue.first_models(printed.PREVIEW_ROWS))._in_arrow().coef()
 
     def __repr__(self) -> str:
-        return text.overview(self._heading(), self._preview())
+        return printed.overview(self._heading(), self._preview())
 
     def _repr_html_(self) -> str:
-        return text.overview_html(self._heading(), self._preview())
+        return printed.overview_html(self._heading(), self._preview())
+
+
+def fit_spec(spec: Spec, data: Data) -> Fit:
+    """Run a spec's estimator on its rows, and warn of any trouble."""
+    with np.errstate(all="ignore"):
+        keys, parts = spec.estimator.fit(spec, data, spec.executor())
+    catalogue = Catalogue(spec, keys, data.scan.categories, parts, data.source)
+    catalogue.warn(stacklevel=5)
+    return Fit(catalogue)
 
 
 def combine(fits: Iterable[Fit]) -> Fit:
     """The Fit of all the rows of some fits, which must share their formulas and options."""
-    fits = listed(fits)
+    fits = as_list(fits)
     if not fits or not all(isinstance(fit, Fit) for fit in fits):
         raise DataError("combine takes a list of fits from ols(); rolling fits cannot be merged.")
     with np.errstate(all="ignore"):
         merged = merging.merge_catalogues([fit._catalogue for fit in fits])
-    warn_of_statuses(merged.status_counts())
+    merged.warn()
     return Fit(merged)
 
 

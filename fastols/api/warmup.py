@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from fastols.api.options import Cluster
 from fastols.api.regression import ols, select_terms
 from fastols.api.windows import rolling
 from fastols.errors import DataError
+from fastols.estimators.robust import Cluster
 from fastols.kernels.compiler import holding_folder
-from fastols.kernels.simd.layouts import WIDEST_ACROSS
+from fastols.thresholds import THRESHOLDS
 
 
 def warm_up() -> Path:
@@ -23,8 +23,10 @@ def warm_up() -> Path:
         fit = ols("y ~ x + near_x + t", data, by="g", vcov=Cluster("t"))
         for method in (fit.glance, fit.vif, fit.diagnose):
             method()
-        ols("y ~ x + near_x", data).augment()
-        ols("y ~ X", {"y": y[:9], "X": np.ones((9, WIDEST_ACROSS + 1))})
+        fit = ols("y ~ x + near_x", data)
+        fit.augment(), fit.anova(2), fit.with_rows(data, "again")
+        ols("y ~ x", data, vcov="newey-west:1")
+        ols("y ~ X", {"y": y[:9], "X": np.ones((9, THRESHOLDS.widest_across + 1))})
         for search in ("exhaustive", "both"):
             select_terms("y ~ x + z", data, method=search)
         for window in ("9i", None):

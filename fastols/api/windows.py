@@ -2,47 +2,31 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.api.options import By, Prepared, check_level, prepare
-from fastols.display import text
+from fastols.api.options import By, check_level, prepare, refuse_each
 from fastols.errors import DataError, FormulaError, check_choice
 from fastols.estimators.fitted import Fitted
-from fastols.estimators.ols import describe_models
+from fastols.estimators.passes import describe_models
 from fastols.estimators.spans import check_order_type, read_window
+from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
-from fastols.estimators.windows import Sliding
+from fastols.estimators.windows import Sliding, Windows
 from fastols.formula.design import build_models
-from fastols.formula.names import Names
-from fastols.inference.coefficients import STATISTICS
-from fastols.io.arrays import canonical, contiguous, from_numpy, new_array
-from fastols.io.tables import (
-    Column,
-    Labels,
-    Table,
-    Whole,
-    assemble,
-    export,
-    output_field,
-    restore,
-    to_arrow,
-)
+from fastols.inference.coefficients import STATISTICS, Statistic
+from fastols.io.arrays import from_numpy, new_array
+from fastols.io.tables import Column, Labels, Table, Whole, export
 from fastols.kernels.compiler import Flags, Ints
+from fastols.machine import check_memory
+from fastols.report import printed
 from fastols.results import model_tables
-from fastols.results.catalogue import (
-    Entries,
-    count_statuses,
-    find_key,
-    is_among,
-    listed,
-    warn_of_statuses,
-)
-from fastols.rows.memory import check_memory
-from fastols.rows.progress import Progress
+from fastols.results.catalogue import Entries
+from fastols.results.keyed import Chooser, as_list, input_columns, keyed_table
+from fastols.results.warning import count_statuses, null_terms, warn_of_statuses
+from fastols.rows.data import Data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,37 +61,39 @@ def rolling(
     span = read_window(window)
     if not isinstance(formula, str):
         raise FormulaError("rolling() takes one formula. Call it once for each.")
-    extra = [] if order_by is None else [order_by]
-    job = prepare(formula, data, by, weights, subset, min_obs, threads, progress, extra)
-    reading, order_by = job.request.reading, next(iter(job.extra), None)
-    check_order_type(span, None if order_by is None else reading.scan.schema.field(order_by))
+    if not isinstance(order_by, str | None):
+        raise DataError(f"order_by is the name of one column, not {order_by!r}.")
+    windows = Windows(span, order_by, bool(include_current))
+    options = by, weights, subset, min_obs, threads, progress
+    spec, rows = prepare(formula, data, *options, windows)
+    refuse_each(spec, "rolling")
+    check_order_type(span, next(map(spec.schema.field, spec.required), None))
     if min_obs is None and span.unit != "rows":
         raise DataError(
             f"With window={span.text}, say how many rows a window needs: min_obs=20, for example."
         )
-    if span.unit == "rows" and job.request.min_obs > span.length:
+    if span.unit == "rows" and spec.min_obs > span.length:
         raise DataError(f"min_obs={min_obs} is more than a window of {span.length} rows can hold.")
-    if job.formulas[0].each:
-        raise FormulaError("rolling() takes a formula without each(…). Call it once for each.")
-
-    table = reading.scan.whole(reading.ordered)
-    request = replace(
-        job.request,
-        reading=reading.of_table(table),
-        min_obs=span.length if min_obs is None else job.request.min_obs,
-    )
+    table = rows.scan.whole(rows.ordered)
     with np.errstate(all="ignore"):
-        (model,) = describe_models(request, job.formulas, exact_levels=True)
-        if model.design.learnt:
-            raise FormulaError(
-                "center(), scale() and poly() would look beyond a window. Use I(…) or poly(…, raw=TRUE)."
-            )
-        # Rows with a null order gave no levels. They are in no window, so the design need not check.
-        model = build_models(job.formulas, model.kinds, model.design.levels, request.weights)[0]
-        sliding = Sliding(request, model, table, order_by, span, bool(include_current))
-    fit = RollingFit(job, table, sliding, span.text)
-    warn_of_statuses(fit._status_counts(), expected=("ok", "too_few_rows"))
+        sliding = _sliding(
+            spec, rows.holding(table), span.length if min_obs is None else spec.min_obs
+        )
+    fit = RollingFit(spec, table, rows.source.index, sliding)
+    warn_of_statuses(fit._status_counts(), fit._null_terms, expected=("ok", "too_few_rows"))
     return fit
+
+
+def _sliding(spec: Spec, rows: Data, min_obs: int) -> Sliding:
+    """The windows over some rows in memory."""
+    ((model,),) = describe_models(spec, rows, spec.executor(), [spec.formulas], exact_levels=True)
+    if model.design.learnt:
+        raise FormulaError(
+            "center(), scale() and poly() would look beyond a window. Use I(…) or poly(…, raw=TRUE)."
+        )
+    # Rows with a null order gave no levels. They are in no window, so the design need not check.
+    (model,) = build_models(spec.formulas, model.kinds, model.design.levels, spec.weights)
+    return Sliding(cast(Windows, spec.estimator), model, rows, rows.scan.table, min_obs)
 
 
 class RollingFit:
@@ -116,20 +102,20 @@ class RollingFit:
     A row outside ``subset``, or with a null ``order_by``, has no model and a null status.
     """
 
-    def __init__(self, job: Prepared, table: pa.Table, sliding: Sliding, window: str) -> None:
-        self._call, self._sliding, self._window = job.call, sliding, window
-        self._order_by, self._index = job.extra, job.request.reading.source.index
-        fields = [
-            output_field(job.call.schema.field(name))
-            for name in dict.fromkeys([*job.call.by, *job.extra])
-        ]
-        self._keys = [
-            (field, restore(contiguous(table.column(field.name)), field.type)) for field in fields
-        ]
-        self._n_rows = table.num_rows
+    def __init__(self, spec: Spec, table: pa.Table, index: Any, sliding: Sliding) -> None:
+        self._spec, self._sliding, self._index, self._n_rows = spec, sliding, index, table.num_rows
+        keys = input_columns(spec.schema, table, list(dict.fromkeys([*spec.by, *spec.required])))
+        # Copies, since the caller may edit the frame.
+        self._keys = [(field, pa.concat_arrays([array])) for field, array in keys]
         self._shown: Flags | None = None  # The input rows that filter() kept.
+        terms: set[str] = set()
+
+        def estimates(part: Fitted, _: Ints) -> Entries:
+            terms.update(null_terms(part))
+            return model_tables.coef(part, "estimate", "")
+
         # The estimates are all that most callers want, and the statuses come with them.
-        self._estimates = self._columns(lambda part, _: model_tables.coef(part, "estimate", ""))
+        self._estimates, self._null_terms = self._columns(estimates), sorted(terms)
 
     def _columns(self, entries_of: Callable[[Fitted, Ints], Entries]) -> dict[str, Column]:
         """Slide over the rows, and put each chunk's entries in their input rows."""
@@ -159,23 +145,21 @@ class RollingFit:
             if self._shown is None or sliding.positions is None
             else self._shown[sliding.positions]
         )
-        sliding.visit(work, Progress(self._call.progress), wanted)
+        sliding.visit(work, self._spec.executor(), wanted)
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
     def _arrow(self, columns: Mapping[str, Column], rows: Ints | None = None) -> pa.Table:
         """``rows`` is the input row of each entry, unless there is one for each."""
-        keys, shown = self._keys, self._shown
-        if rows is not None:
-            keys = [(field, array.take(from_numpy(rows))) for field, array in keys]
-            shown = None if shown is None else shown[rows]
-        table = assemble(keys, columns)
-        return table if shown is None else table.filter(from_numpy(shown))
+        table, shown = keyed_table(self._keys, columns, rows), self._shown
+        if shown is None:
+            return table
+        return table.filter(from_numpy(shown if rows is None else shown[rows]))
 
     def _by_row(self, columns: Mapping[str, Column]) -> Table:
         index = (
             self._index if self._index is None or self._shown is None else self._index[self._shown]
         )
-        return export(self._arrow(columns), self._call.container, index)
+        return export(self._arrow(columns), self._spec.container, index)
 
     def __len__(self) -> int:
         return sum(self._status_counts().values())
@@ -185,21 +169,14 @@ class RollingFit:
         codes = codes if self._shown is None else codes[self._shown]
         return count_statuses([np.count_nonzero(codes == code) for code in range(len(STATUSES))])
 
-    def filter(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> "RollingFit":
-        """Narrow to the rows with given keys, ``order_by`` values or ``status``."""
-        known = {"status": to_arrow(self._estimates["status"])} | {
-            field.name: array for field, array in self._keys
-        }
-        narrowed = copy.copy(self)
-        narrowed._shown = (
-            np.ones(self._n_rows, np.bool_) if self._shown is None else self._shown.copy()
-        )
-        for given, values in {**(conditions or {}), **more}.items():
-            name = find_key(Names(list(known)), given)
-            narrowed._shown &= is_among(canonical(known[name]), values, name)
+    def filter(self, conditions: Mapping[str, Any] | Table = None, /, **more: Any) -> "RollingFit":
+        """Narrow to the rows with given keys, ``order_by`` values or ``status``, as ``Fit.filter`` does."""
+        chooser = Chooser(self._keys, None, {"status": self._estimates["status"]})
+        narrowed, (chosen, _) = copy.copy(self), chooser.choose(conditions, more)
+        narrowed._shown = chosen if self._shown is None else chosen & self._shown
         return narrowed
 
-    def coef(self, value: str = "estimate", prefix: str = "b_") -> Table:
+    def coef(self, value: Statistic = "estimate", prefix: str = "b_") -> Table:
         """A column for each coefficient, holding a statistic of ``tidy``; then ``status``."""
         check_choice("value", value, STATISTICS)
         if value != "estimate":
@@ -217,14 +194,14 @@ class RollingFit:
     def tidy(self, level: float = 0.95, terms: str | Sequence[str] | None = None) -> Table:
         """A row for each input row and coefficient. ``row`` is the input position, from 0."""
         check_level(level)
-        picked = None if terms is None else listed(terms)
+        picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [self._sliding.model])
         columns = self._columns(lambda part, _: model_tables.tidy(part, level, picked))
         codes = columns["term"][0]
         codes[:] = np.arange(codes.shape[1])
         rows = new_array(codes.shape, np.int64)
         rows[:] = np.arange(self._n_rows)[:, None]
-        return export(self._arrow({"row": rows, **columns}, rows.ravel()), self._call.container)
+        return export(self._arrow({"row": rows, **columns}, rows.ravel()), self._spec.container)
 
     def augment(self) -> Table:
         """Each row's ``fitted`` and ``resid`` under its own window's model."""
@@ -232,15 +209,17 @@ class RollingFit:
             self._columns(lambda part, places: Entries(self._sliding.own_rows(part, places)))
         )
 
-    def plot(self, kind: str | None = None) -> "Figure":
+    def plot(self, kind: Literal["coef"] | None = None) -> "Figure":
         """A Matplotlib figure of each coefficient along time. Needs the extra ``[plot]``."""
-        from fastols.pictures.paths import plot_paths
-        from fastols.pictures.subject import LEVEL
+        from fastols.plots.models import LEVEL
+        from fastols.plots.rolling import plot_rolling
 
         check_choice("kind", kind, (None, "coef"))
         tidy = self._columns(lambda part, _: model_tables.tidy(part, LEVEL, None))
         keys = {field.name: array for field, array in self._keys}
-        return plot_paths(self._heading(), keys, next(iter(self._order_by), None), tidy)
+        heading = self._heading()
+        title = f"{heading.formulas[0]}, window {heading.window}"
+        return plot_rolling(title, keys, heading.by, next(iter(self._spec.required), None), tidy)
 
     def with_rows(self, more: Any) -> "RollingFit":
         """Always raises: windows cannot be merged."""
@@ -248,29 +227,29 @@ class RollingFit:
             "A rolling fit cannot take more rows. Call rolling() on them and the window before."
         )
 
-    def _heading(self) -> text.Heading:
-        call = self._call
-        return text.Heading(
+    def _heading(self) -> printed.Heading:
+        spec = self._spec
+        return printed.Heading(
             [self._sliding.model.formula.text],
-            call.by,
+            spec.by,
             self._status_counts(),
-            call.weights,
-            window=self._window,
+            spec.weights,
+            window=cast(Windows, spec.estimator).window.text,
         )
 
     def _preview(self) -> pa.Table:
         table = self._arrow(self._estimates)
-        return table.slice(max(0, table.num_rows - text.PREVIEW_ROWS))
+        return table.slice(max(0, table.num_rows - printed.PREVIEW_ROWS))
 
     def __repr__(self) -> str:
-        return text.overview(self._heading(), self._preview())
+        return printed.overview(self._heading(), self._preview())
 
     def _repr_html_(self) -> str:
-        return text.overview_html(self._heading(), self._preview())
+        return printed.overview_html(self._heading(), self._preview())
 
 
 def _blank(column: Column, shape: tuple[int, int], complete: bool) -> np.ndarray:
-    """Room for a column of all rows, null to start with unless all will be filled."""
+    """Space for a column of all rows, null to start with unless all will be filled."""
     if isinstance(column, Labels):
         codes = new_array(shape, np.int32)
         codes.fill(-1)

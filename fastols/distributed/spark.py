@@ -9,15 +9,18 @@ from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.pandas.types import from_arrow_type
 
 from fastols.api.fit import Fit, Names
-from fastols.api.options import By, Prepared, prepare
-from fastols.distributed.tasks import Job, Tables, factor_values, numbered
+from fastols.api.options import By, prepare
+from fastols.distributed.tasks import Tables, Tasks, factor_values, numbered
 from fastols.errors import DataError, FormulaError
+from fastols.estimators.ols import Ols
+from fastols.estimators.spec import Spec
 from fastols.formula.design import MAX_COLUMNS, Model, build_models, find_factors
 from fastols.formula.names import Names as ColumnNames
 from fastols.formula.terms import Formula
+from fastols.inference.coefficients import Statistic
 from fastols.io.arrays import canonical, contiguous, is_text, plain_type
 from fastols.io.scans import Scan, Source, Wanted
-from fastols.results.catalogue import warn_of_statuses
+from fastols.rows.data import Data
 from fastols.rows.levels import arrange_levels
 
 
@@ -42,9 +45,10 @@ def ols(
     if vcov != "classical":
         raise DataError("Robust errors are not available on Spark. Use fastols.ols on the files.")
     frame = _Frame(data)
-    prepared = prepare(formula, frame, by, weights, subset, min_obs, threads, progress=False)
-    models = [_model(frame, prepared, one) for one in dict.fromkeys(prepared.formulas)]
-    return SparkFit(frame, Job(prepared.call, models))
+    options = by, weights, subset, min_obs, threads, False
+    spec, rows = prepare(formula, frame, *options, Ols())
+    models = [_model(frame, spec, rows, one) for one in spec.formulas]
+    return SparkFit(frame, Tasks(spec, models))
 
 
 class _Frame(Source):
@@ -64,11 +68,10 @@ class _Frame(Source):
         return Scan.of(pa.Table.from_arrays(nothing.columns, list(wanted.columns)))
 
 
-def _model(frame: _Frame, prepared: Prepared, formula: Formula) -> Model:
+def _model(frame: _Frame, spec: Spec, rows: Data, formula: Formula) -> Model:
     """A formula's model, with the levels that its usable rows have in the whole frame."""
-    call, reading = prepared.call, prepared.request.reading
-    factors = find_factors(formula, reading.kinds)
-    if build_models([formula], reading.kinds, dict.fromkeys(factors, ()), None)[0].design.learnt:
+    factors = find_factors(formula, rows.kinds)
+    if build_models([formula], rows.kinds, dict.fromkeys(factors, ()), None)[0].design.learnt:
         raise FormulaError(
             "center(), scale() and poly() are learnt from each group's rows, which Spark reads once. "
             "Transform the columns first, or use poly(…, raw=TRUE)."
@@ -76,14 +79,14 @@ def _model(frame: _Frame, prepared: Prepared, formula: Formula) -> Model:
     found = {}
     if sought := [factor for factor in factors if factor.levels is None]:
         values = _run(
-            frame.select(call.schema.names), partial(factor_values, call, formula, sought)
+            frame.select(spec.schema.names), partial(factor_values, spec, formula, sought)
         )
         # Past this limit some factor has too many levels, which is refused below.
         table = values.distinct().limit(2 * MAX_COLUMNS * len(sought)).toArrow()
         columns = (canonical(contiguous(column)).drop_null() for column in table.columns)
         found = dict(zip(sought, columns, strict=True))
-    levels = {factor: arrange_levels(reading, factor, found.get(factor)) for factor in factors}
-    return build_models([formula], reading.kinds, levels, call.weights)[0]
+    levels = {factor: arrange_levels(rows, factor, found.get(factor)) for factor in factors}
+    return build_models([formula], rows.kinds, levels, spec.weights)[0]
 
 
 def _portable(kind: pa.DataType) -> pa.DataType:
@@ -126,22 +129,24 @@ def _by_group(frame: DataFrame, n_keys: int) -> DataFrame:
 class SparkFit:
     """Models of a Spark frame. Its tables are lazy frames, with ``Fit``'s columns, in no order."""
 
-    def __init__(self, frame: _Frame, job: Job) -> None:
-        self._frame, self._job = frame, job
-        self._states = _run(frame.select(job.call.schema.names), job.reduce)
+    def __init__(self, frame: _Frame, tasks: Tasks) -> None:
+        self._frame, self._tasks = frame, tasks
+        self._states = _run(frame.select(tasks.spec.schema.names), tasks.reduce)
 
     def _shuffled(self, task: Callable[[Tables], Tables]) -> DataFrame:
-        return _run(_by_group(self._states, len(self._job.call.by)), task)
+        return _run(_by_group(self._states, len(self._tasks.spec.by)), task)
 
     def _table(self, method: Callable[..., pa.Table], *arguments: Any) -> DataFrame:
-        job = self._job  # A task that held this object would hold the frames, which do not pickle.
+        tasks = (
+            self._tasks
+        )  # A task that held this object would hold the frames, which do not pickle.
 
         def task(states: Tables) -> Tables:
-            yield method(Fit(job.solve(states)), *arguments)
+            yield method(Fit(tasks.solve(states)), *arguments)
 
         return self._shuffled(task)
 
-    def coef(self, value: str = "estimate", prefix: str = "") -> DataFrame:
+    def coef(self, value: Statistic = "estimate", prefix: str = "") -> DataFrame:
         """A row for each model and a column for each coefficient, holding a statistic of ``tidy``."""
         return self._table(Fit.coef, value, prefix)
 
@@ -155,20 +160,20 @@ class SparkFit:
 
     def augment(self, columns: Names = None, keep: Names = None) -> DataFrame:
         """A row for each input row. These are shuffled, so ``keep`` the columns that identify them."""
-        call = self._job.call
+        spec = self._tasks.spec
         kept = ColumnNames(self._frame.names).find_all(keep)
-        names = list(dict.fromkeys([*call.schema.names, *kept]))
-        n_keys, n_lists = len(call.by), len(self._states.columns) - len(call.by)
+        names = list(dict.fromkeys([*spec.schema.names, *kept]))
+        n_keys, n_lists = len(spec.by), len(self._states.columns) - len(spec.by)
         slots = numbered(len(names) + n_lists)
         states = self._states.toDF(*slots[:n_keys], *slots[len(names) :])
         mixed = self._frame.select(names).unionByName(states, allowMissingColumns=True)
         # Each task gets its groups' states first, and then streams their rows.
         mixed = _by_group(mixed, n_keys).sortWithinPartitions(functions.isnull(slots[-1]))
         schema = self._frame.scan(Wanted(names)).schema
-        return _run(mixed, partial(self._job.augment, schema, columns, kept))
+        return _run(mixed, partial(self._tasks.augment, schema, columns, kept))
 
     def collect(self) -> Fit:
         """All the models on the driver, as a Fit that gives Arrow tables and has no rows."""
-        catalogue = self._job.solve([self._shuffled(self._job.merge).toArrow()])
-        warn_of_statuses(catalogue.status_counts())
+        catalogue = self._tasks.solve([self._shuffled(self._tasks.merge).toArrow()])
+        catalogue.warn()
         return Fit(catalogue)

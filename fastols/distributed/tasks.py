@@ -10,6 +10,7 @@ from itertools import chain
 import pyarrow as pa
 
 from fastols.api.fit import Fit, Names
+from fastols.estimators.spec import Spec
 from fastols.formula.design import Model
 from fastols.formula.expressions import kind_of
 from fastols.formula.terms import Formula
@@ -17,17 +18,17 @@ from fastols.formula.variables import Variable
 from fastols.groups.keys import Keys
 from fastols.io.arrays import canonical, contiguous
 from fastols.io.scans import Scan, Source, Wanted
-from fastols.kernels.state import State
-from fastols.results.catalogue import Call, Catalogue
-from fastols.results.merging import solved
+from fastols.results.catalogue import Catalogue
+from fastols.results.merging import estimated
+from fastols.results.packing import as_lists, from_lists
 from fastols.results.row_tables import empty_block
-from fastols.results.storage import as_lists, from_lists
-from fastols.rows.data import Reading
+from fastols.rows.data import Data
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.levels import Usable, distinct_values
 from fastols.rows.loader import Loader
-from fastols.states.merge import Reduced, merge_reduced, merge_stream
-from fastols.states.reduce import Plan, reduce_rows
+from fastols.states.merge import Reduced, merge
+from fastols.states.reduce import Plan, blocks_for, reduce_rows
+from fastols.states.states import Triangles
 
 Tables = Iterable[pa.Table]
 
@@ -48,19 +49,19 @@ class Partition(Source):
         return Scan(pa.schema(map(self.schema.field, wanted.columns)), read)
 
 
-def _reading(call: Call, rows: Tables) -> Reading:
-    return call.reading(Partition(rows, call.schema))
+def _data(spec: Spec, rows: Tables) -> Data:
+    return spec.open(Partition(rows, spec.schema))
 
 
 def factor_values(
-    call: Call, formula: Formula, factors: Sequence[Variable], rows: Tables
+    spec: Spec, formula: Formula, factors: Sequence[Variable], rows: Tables
 ) -> Tables:
     """The values in a formula's usable rows: a table for each factor, with nulls for the others."""
-    reading, names = _reading(call, rows), numbered(len(factors))
-    nothing = Inputs(empty_block(reading))
-    logical = {one: kind_of(one.expression, reading.kinds) == "logical" for one in factors}
+    data, names = _data(spec, rows), numbered(len(factors))
+    nothing = Inputs(empty_block(data))
+    logical = {one: kind_of(one.expression, data.kinds) == "logical" for one in factors}
     yield pa.table([canonical(nothing.factor_values(one, logical[one])) for one in factors], names)
-    found = distinct_values(reading, factors, Usable([formula], call.weights, ()))
+    found = distinct_values(data, spec.executor(), factors, Usable([formula], spec.weights, ()))
     for own, values in found.items():
         yield pa.table([values if one == own else pa.nulls(len(values)) for one in factors], names)
 
@@ -71,29 +72,34 @@ def numbered(count: int) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Job:
-    """The models to fit. A table of their states has a row for a group: its keys, then lists."""
+class Tasks:
+    """The tasks of one spec's models. A table of their states has a row for a group: its keys, then lists."""
 
-    call: Call
+    spec: Spec
     models: Sequence[Model]
 
     def reduce(self, rows: Tables) -> Tables:
         """The states of a partition's rows. They cannot be read again, so they go by QR."""
         plans = [Plan(Loader(model.design), {}) for model in self.models]
-        yield self._packed(reduce_rows(_reading(self.call, rows), plans, factored=True))
+        data, designs = _data(self.spec, rows), [plan.design for plan in plans]
+        yield self._packed(
+            reduce_rows(blocks_for(designs, data, self.spec.executor()), plans, Triangles)
+        )
 
     def merge(self, states: Tables) -> Tables:
+        """One state for each group."""
         yield self._packed(self._merged(states))
 
     def solve(self, states: Tables, rows: Source | None = None) -> Catalogue:
-        return solved(self.call, self._merged(states), self.models, {}, rows)
+        """The models of some states."""
+        return estimated(self.spec, self._merged(states), self.models, {}, rows)
 
     def augment(self, schema: pa.Schema, columns: Names, keep: Names, mixed: Tables) -> Tables:
         """``mixed`` holds states and then rows, with ``schema``'s columns before the states' lists."""
         tables, states = iter(mixed), []
         for table in tables:
             n_states = table.num_rows - table.columns[-1].null_count
-            own = [*range(len(self.call.by)), *range(len(schema), table.num_columns)]
+            own = [*range(len(self.spec.by)), *range(len(schema), table.num_columns)]
             states.append(table.slice(0, n_states).select(own))
             if n_states < table.num_rows:
                 tables = chain([table.slice(n_states)], tables)
@@ -103,28 +109,27 @@ class Job:
 
     def _merged(self, states: Tables) -> Reduced:
         """With sorted keys. A lone piece would pass unmerged, so an empty one comes first."""
-        (nothing,), threads = self.reduce([]), self.call.threads
-        pieces = merge_stream(map(self._unpacked, states), True, threads)
-        unordered = [None] * len(self.call.by)
-        return merge_reduced([self._unpacked(nothing), *pieces], True, threads, unordered)
+        (nothing,), threads = self.reduce([]), self.spec.threads
+        pieces = map(self._unpacked, chain([nothing], states))
+        return merge(pieces, threads, lambda: [None] * len(self.spec.by))
 
     def _packed(self, reduced: Reduced) -> pa.Table:
         keys, states = reduced
         lists = [
             as_lists(array.reshape(keys.size, model.design.n_variants, *array.shape[1:]))
             for model, state in zip(self.models, states, strict=True)
-            for array in state
+            for array in state.arrays().values()
         ]
         return pa.table([*keys.columns, *lists], numbered(len(keys.columns) + len(lists)))
 
     def _unpacked(self, table: pa.Table) -> Reduced:
         columns, states = iter(table.columns), []
-        kinds = (self.call.schema.field(name).type for name in self.call.by)
+        kinds = (self.spec.schema.field(name).type for name in self.spec.by)
         keys = [canonical(contiguous(next(columns).cast(kind))) for kind in kinds]
         for model in self.models:
-            variants, arrays = model.design.n_variants, []
-            for like in Loader(model.design).new_state(0):
+            variants, arrays = model.design.n_variants, {}
+            for name, like in Triangles.empty(0, Loader(model.design).shape).arrays().items():
                 by_group = from_lists(next(columns), (variants, *like.shape[1:]))
-                arrays.append(by_group.reshape(table.num_rows * variants, *like.shape[1:]))
-            states.append(State(*arrays))
+                arrays[name] = by_group.reshape(table.num_rows * variants, *like.shape[1:])
+            states.append(Triangles.of_arrays(arrays))
         return Reduced(Keys(keys, table.num_rows), states)

@@ -1,4 +1,4 @@
-"""Run the row pass: rows under their fitted models, whether those rows are old or new."""
+"""The row pass: rows under their fitted models, whether those rows are old or new."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,46 +8,73 @@ import numpy as np
 
 from fastols.estimators.fitted import Fitted
 from fastols.formula.design import Part
-from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
 from fastols.io.arrays import new_array
-from fastols.kernels.basis import RowModels
+from fastols.kernels.basis import RowModels, pack_scale
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.rowpass import OUTPUTS, Outputs, pass_rows
-from fastols.kernels.state import DIGEST, DIGEST_MODULUS, HIGH, LOW
-from fastols.kernels.tiles import Rows
+from fastols.kernels.rowpass import INFLUENCE, OUTPUTS, Outputs, pass_rows
 from fastols.rows.blocks import Block
-from fastols.rows.data import Reading
+from fastols.rows.data import Blocks, Data
 from fastols.rows.doubles import address_of
+from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
-from fastols.rows.loader import Loader
-from fastols.states.reduce import block_size, changed_rows, rows_worth_a_state
+from fastols.rows.loader import Loaded, Loader
+from fastols.states.reduce import block_size, rows_worth_a_state
+from fastols.states.reread import ModelIndex, Visit, reread
+from fastols.states.states import leaving_out
+from fastols.thresholds import THRESHOLDS
 
 Result = TypeVar("Result")
 
 
-def row_models(fitted: Fitted, maps: Floats | None = None) -> RowModels:
-    """``maps`` (models, p, r) turns a row in the centred basis into r further outputs."""
-    model = fitted.model
+def row_models(fitted: Fitted, maps: Floats | None = None, influence: bool = False) -> RowModels:
+    """Models as the kernel takes them, with what it needs for ``influence`` if that is wanted.
+
+    ``maps`` (models, p, r) turns a row in the centred basis into r further outputs.
+    """
+    model, states = fitted.model, fitted.states
     bounded = np.array([model.design.position[Part(node),] for node in model.predictors], np.int64)
-    bounds = fitted.state.moments[:, [LOW, HIGH]][:, :, bounded].transpose(0, 2, 1).copy()
+    bounds = np.stack([states.low[:, bounded], states.high[:, bounded]], axis=2)
     if fitted.selected:
         bounds[~(fitted.included @ np.array(model.predictor_uses, np.bool_))] = -np.inf, np.inf
+    scale = pack_scale(
+        fitted.sigma,
+        fitted.df_resid,
+        fitted.rank,
+        exact=fitted.residual_norm == 0,
+        nearly_one=1 - _leverage_rounding(fitted) if influence else np.inf,
+        lift=0.0 if fitted.lift is None else fitted.lift,
+    )
     return RowModels(
         columns=np.array(model.positions),
-        moments=fitted.state.moments,
-        estimate=fitted.solution.estimate,
-        inverse=fitted.centred(fitted.detail.inverse.copy()),
-        tolerance=fitted.noise.copy(),
-        scale=np.column_stack([fitted.sigma, fitted.df_resid, fitted.rank]),
+        moments=states.arrays()["moments"],
+        estimate=np.ascontiguousarray(fitted.estimate),
+        inverse=fitted.centred(
+            (fitted.detail.inverse if fitted.root is None else fitted.root).copy()
+        ),
+        tolerance=np.array(leaving_out(fitted.tolerance, fitted.selection), order="C"),
+        scale=scale,
         maps=np.empty((fitted.size, 0, 0)) if maps is None else np.ascontiguousarray(maps),
         bounded=bounded,
-        bounds=bounds,
+        bounds=np.ascontiguousarray(bounds),
     )
 
 
+def _leverage_rounding(fitted: Fitted) -> Floats:
+    """How far rounding may move a leverage of 1.
+
+    With A² the sum of the columns' variance inflations, that is about A roundings after QR, and A²
+    after Cholesky, which is used only while A² is modest. Long sums add a little.
+    """
+    root = fitted.states.root(fitted.model.positions[:-1])[:, int(fitted.model.formula.intercept) :]
+    root *= np.nan_to_num(fitted.unit_error)[:, None, :]
+    inflation = 1 + np.einsum("mij,mij->m", root, root)
+    roundings = np.maximum(np.minimum(inflation, THRESHOLDS.max_amplification), np.sqrt(inflation))
+    return 2.0**-48 * roundings * (1 + np.sqrt(fitted.nobs) / 64)
+
+
 def evaluate_rows(
-    rows: Rows,
+    rows: Loaded,
     starts: Ints,
     run_models: Ints,
     models: RowModels,
@@ -66,7 +93,7 @@ def evaluate_rows(
     addresses += map(address_of, found["mapped"])
     found["meat"], digests = np.zeros((len(run_models), p, p)), np.empty(len(run_models))
     out = Outputs(refitted, np.array(addresses), digests, found["meat"], power or 0)
-    pass_rows(rows, starts, run_models, models, out)
+    pass_rows(rows.packed, starts, run_models, models, out)
     return found, digests
 
 
@@ -75,13 +102,14 @@ class View:
     """A block's rows, in run order, under one model for each run."""
 
     inputs: Inputs
-    lane: int
+    variant: int
     models: Ints  # For each run; -1 if it has none.
     values: dict[str, Floats]
     digests: Floats
 
     @property
     def starts(self) -> Ints:
+        """Where each run starts, and then where the last ends."""
         return self.inputs.block.runs.starts
 
     def spread(self, by_model: np.ndarray) -> np.ndarray:
@@ -92,6 +120,8 @@ class View:
 
 
 class RowPass:
+    """Computes some of the kernel's ``OUTPUTS`` for blocks of rows, under one formula's models."""
+
     def __init__(
         self,
         fitted: Fitted,
@@ -101,85 +131,67 @@ class RowPass:
         power: int | None = None,
     ) -> None:
         self.fitted, self.names, self.power = fitted, names, power
-        self.loader, self.row_models = Loader(fitted.model.design), row_models(fitted, maps)
-        present = np.bincount(fitted.group, minlength=keys.size) > 0
-        self.has_all_groups = bool(present.all())
-        self.index = GroupIndex(keys.take(np.flatnonzero(present)))
-        self.lanes = fitted.lanes
-        # The last row serves the keys that are not found.
-        self.model_of = np.full((self.index.size + 1, len(self.lanes)), -1)
-        self.model_of[
-            (present.cumsum() - 1)[fitted.group], np.searchsorted(self.lanes, fitted.lane)
-        ] = np.arange(fitted.size)
+        self.loader = Loader(fitted.model.design)
+        influence = power is not None or not set(names).isdisjoint(INFLUENCE)
+        self.row_models = row_models(fitted, maps, influence)
+        self.index = ModelIndex(keys, fitted.group, fitted.variant, fitted.variants)
+        # Each model's number if it has estimates, and else -1; the last item serves no model.
         self.solved = np.append(np.where(fitted.has_estimates, np.arange(fitted.size), -1), -1)
 
-    def block_size(self, reading: Reading) -> int:
-        outputs = (len(self.names) + self.row_models.maps.shape[2]) * min(len(self.lanes), 64)
-        width = len(self.loader.design.inputs) + outputs
-        if self.row_models.maps.size and reading.comes_in_runs():
-            width *= 4  # What is made of the outputs then finds them in the cache.
-        elif len(self.lanes) == 1 and len(self.names) <= 2:
-            return block_size(reading, self.loader.design)  # Little is made: read as the fit did.
-        return reading.block_size(width)
+    def blocks(self, data: Data, executor: Executor, rows_a_group: float | None = None) -> Blocks:
+        """Blocks of a size that suits the outputs: in input order, unless given ``rows_a_group``."""
+        design, n_variants = self.loader.design, len(self.index.variants)
+        outputs = (len(self.names) + self.row_models.maps.shape[2]) * min(n_variants, 64)
+        size = data.block_size(len(design.inputs) + outputs)
+        if self.row_models.maps.size and data.comes_in_runs():
+            # What is made of the outputs then finds them in the cache.
+            size = data.block_size(4 * (len(design.inputs) + outputs))
+        elif n_variants == 1 and len(self.names) <= 2:
+            size = block_size(data, design)  # Little is made: read as the fit did.
+        together = 0 if rows_a_group is None else max(rows_a_group, rows_worth_a_state(design))
+        return Blocks(data, executor, size, together)
 
-    def views(self, inputs: Inputs, found: Ints, refitted: bool) -> Iterator[View]:
-        """A view for each of a group's models in turn. ``found`` is each run's place in the index."""
-        design = self.loader.design
-        for place, lane in enumerate(self.lanes.tolist()):
-            models = self.model_of[found, place]
+    def inputs(self, block: Block, strict: bool = True) -> Inputs:
+        """A block's inputs under the design's levels."""
+        return Inputs(block, self.loader.design.levels, strict=strict)
+
+    def load(self, inputs: Inputs, models: Ints) -> Iterator[tuple[Inputs, int, Ints, Loaded]]:
+        """For each variant: its inputs, its number, its column of (runs, variants) models, its rows."""
+        for variant, own in zip(self.index.variants.tolist(), models.T, strict=True):
             if self.fitted.learnt:
                 inputs = inputs.relearnt(
-                    {node: _padded(known)[models] for node, known in self.fitted.learnt.items()}
+                    {node: _padded(known)[own] for node, known in self.fitted.learnt.items()}
                 )
-            rows = self.loader.rows(inputs, [lane % design.n_variants])
-            starts = inputs.block.runs.starts
-            own = self.solved[models], self.row_models, self.names, refitted, self.power
-            yield View(inputs, lane, models, *evaluate_rows(rows, starts, *own))
+            rows = self.loader.of_inputs(inputs, [variant % self.loader.design.n_variants])
+            yield inputs, variant, own, rows
+
+    def views(self, inputs: Inputs, models: Ints, refitted: bool) -> Iterator[View]:
+        """A view for each variant in turn. ``refitted`` says that these are rows of the fit."""
+        starts, wanted = inputs.block.runs.starts, (self.names, refitted, self.power)
+        for own_inputs, variant, own, rows in self.load(inputs, models):
+            found = evaluate_rows(rows, starts, self.solved[own], self.row_models, *wanted)
+            yield View(own_inputs, variant, own, *found)
 
     def reread(
-        self,
-        reading: Reading,
-        title: str,
-        work: Callable[[Block, Iterator[View]], Result],
-        rows_a_group: float = 0,
+        self, blocks: Blocks, title: str, work: Callable[[Block, Iterator[View]], Result]
     ) -> Iterator[Result]:
         """Do some work on the fitted rows of each block. At the end, raise if they have changed."""
 
-        def on_block(block: Block, _: None) -> tuple[Result, list[tuple[Ints, Floats]]]:
-            found = self.index.find(block.runs.keys)
-            if (found < 0).any():
-                if self.has_all_groups:
-                    raise changed_rows()
-                block, found = block.only(found >= 0), found[found >= 0]
-            digests = []
+        def views(visit: Visit) -> Iterator[View]:
+            for view in self.views(self.inputs(visit.block), visit.models, refitted=True):
+                visit.digests.append((view.models, view.digests))
+                yield view
 
-            def noting() -> Iterator[View]:
-                for view in self.views(
-                    Inputs(block, self.loader.design.levels), found, refitted=True
-                ):
-                    digests.append((view.models, view.digests))
-                    yield view
+        def on_visit(visit: Visit) -> Result:
+            return work(visit.block, views(visit))
 
-            return work(block, noting()), digests
-
-        totals = np.zeros(self.fitted.size + 1, np.int64)
-        for result, digests in reading.map(
-            title, on_block, self.block_size(reading), rows_a_group=rows_a_group
-        ):
-            for models, values in digests:
-                np.add.at(totals, models, values.astype(np.int64))
-            yield result
-        if (totals[:-1] % int(DIGEST_MODULUS) != self.fitted.state.counts[:, DIGEST]).any():
-            raise changed_rows()
+        return reread(blocks, title, self.index, on_visit, self.fitted.states.digest)
 
     def reread_each(
-        self, reading: Reading, title: str, work: Callable[[View], Result], rows_a_group: float = 0
+        self, blocks: Blocks, title: str, work: Callable[[View], Result]
     ) -> Iterator[Result]:
-        """The same for work that reduces each view, and so gains from having a group's rows together."""
-        rows_a_group = max(rows_a_group, rows_worth_a_state(self.loader.design))
-        for results in self.reread(
-            reading, title, lambda _, views: list(map(work, views)), rows_a_group
-        ):
+        """The same for work on each view."""
+        for results in self.reread(blocks, title, lambda _, views: list(map(work, views))):
             yield from results
 
 

@@ -5,28 +5,30 @@ import numpy as np
 from fastols.formula.coding import INTERCEPT, measured_from_baseline
 from fastols.formula.design import Model
 from fastols.formula.variables import Variable
-from fastols.kernels.compiler import Flags, Floats, Indices
-from fastols.kernels.solver import RANK, RESIDUAL, Solution
-from fastols.kernels.state import INVALID, NOBS, State
+from fastols.kernels.compiler import Flags, Indices, Ints
+from fastols.kernels.solver import Solution
+from fastols.states.states import States
 
 # A model has the first that applies.
 STATUSES = (
     "invalid_values",
     "too_few_rows",
+    "not_converged",
     "saturated",
     "perfect_fit",
     "baseline_absent",
     "rank_deficient",
     "ok",
 )
-INVALID_VALUES, TOO_FEW_ROWS, SATURATED, PERFECT_FIT, BASELINE_ABSENT, RANK_DEFICIENT, OK = range(7)
+INVALID_VALUES, TOO_FEW_ROWS, NOT_CONVERGED = range(3)  # These have no estimates.
+SATURATED, PERFECT_FIT, BASELINE_ABSENT, RANK_DEFICIENT, OK = range(3, 8)
 
 
-def own_coefficients(model: Model, state: State) -> Flags:
+def own_coefficients(model: Model, states: States) -> Flags:
     """Which coefficients R would give each group alone, where its first level is the baseline."""
-    own = np.ones((state.size, len(model.coefficients)), np.bool_)
+    own = np.ones((states.size, len(model.coefficients)), np.bool_)
     for factor in model.factors:
-        seen = state.seen[:, model.design.level_slices[factor]] > 0
+        seen = states.seen[:, model.design.level_slices[factor]] > 0
         code = {level: index for index, level in enumerate(model.design.levels[factor])}
         uses = [
             (index, code[part.level], factor in coefficient.term.contrasted)
@@ -41,41 +43,58 @@ def own_coefficients(model: Model, state: State) -> Flags:
     return own
 
 
-def baseless(model: Model, state: State, noise: Floats, factor: Variable) -> Flags | None:
+def without_baseline(
+    model: Model, states: States, selection: Flags | None, factor: Variable
+) -> Flags | None:
     """The coefficients that are measured from a factor's baseline, in the groups that lack it."""
-    seen = state.seen[:, model.design.level_slices[factor]]
+    seen = states.seen[:, model.design.level_slices[factor]]
     if seen.shape[1] < 2 or seen[:, 0].all():
         return None
-    hidden = np.zeros((state.size, len(model.coefficients)), np.bool_)
+    hidden = np.zeros((states.size, len(model.coefficients)), np.bool_)
     for term, members in model.members.items():
         if factor in term.contrasted and members:
             measured = measured_from_baseline(factor, term, (INTERCEPT, *model.terms))
             columns = np.array([coefficient.term in measured for coefficient in model.coefficients])
-            hidden |= np.outer((seen[:, 0] == 0) & (noise[:, members[0]] > 0), columns)
+            included = True if selection is None else selection[:, members[0]]
+            hidden |= np.outer((seen[:, 0] == 0) & included, columns)
     return hidden
 
 
-def all_baseless(model: Model, state: State, noise: Floats) -> Flags | None:
-    found = (baseless(model, state, noise, factor) for factor in model.factors)
+def without_any_baseline(model: Model, states: States, selection: Flags | None) -> Flags | None:
+    """The coefficients that are measured from any absent baseline, if there are some."""
+    found = (without_baseline(model, states, selection, factor) for factor in model.factors)
     masks = [mask for mask in found if mask is not None]
     return np.logical_or.reduce(masks) if masks else None
 
 
+def needed_coefficients(model: Model, states: States) -> Flags:
+    """The coefficients that a group needs a row for: its own, unless their column is all zero."""
+    columns = model.positions[:-1]
+    is_zero = (states.low[:, columns] == 0) & (states.high[:, columns] == 0)
+    return own_coefficients(model, states) & (~is_zero | np.less(columns, 0))
+
+
 def find_status(
-    model: Model, state: State, solution: Solution, noise: Floats, selected: bool, min_obs: int
+    model: Model,
+    states: States,
+    solution: Solution,
+    selection: Flags | None,
+    absent: Flags | None,
+    min_obs: int | Ints,
 ) -> Indices:
-    nobs, rank = state.counts[:, NOBS], solution.summary[:, RANK]
-    included = noise[:, :-1] > 0 if selected else None
-    listed = needed = len(model.coefficients) if included is None else included.sum(axis=1)
-    if model.factors:
-        own = own_coefficients(model, state)
-        needed = (own if included is None else own & included).sum(axis=1)
-    status = np.full(state.size, OK, np.int32)
+    """The status of each least-squares solution. ``absent`` is from ``without_any_baseline``."""
+    nobs, rank = states.nobs, solution.rank
+    listed = len(model.coefficients) if selection is None else selection.sum(axis=1)
+    status = np.full(states.size, OK, np.int32)
     status[rank < listed] = RANK_DEFICIENT
-    if (hidden := all_baseless(model, state, noise)) is not None:
-        status[hidden.any(axis=1)] = BASELINE_ABSENT
-    status[solution.summary[:, RESIDUAL] == 0] = PERFECT_FIT
-    status[nobs == rank] = SATURATED
-    status[nobs < np.maximum(needed, max(min_obs, 1))] = TOO_FEW_ROWS
-    status[state.counts[:, INVALID] > 0] = INVALID_VALUES
+    if absent is not None:
+        status[absent.any(axis=1)] = BASELINE_ABSENT
+    status[solution.residual_norm == 0] = PERFECT_FIT
+    status[nobs < min_obs] = TOO_FEW_ROWS
+    if len(thin := np.flatnonzero((nobs <= listed) & (nobs >= min_obs))):
+        needed = needed_coefficients(model, states.take(thin))
+        needed = (needed if selection is None else needed & selection[thin]).sum(axis=1)
+        status[thin[nobs[thin] == rank[thin]]] = SATURATED
+        status[thin[nobs[thin] < np.maximum(needed, 1)]] = TOO_FEW_ROWS
+    status[states.is_invalid] = INVALID_VALUES
     return status

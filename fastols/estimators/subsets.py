@@ -1,49 +1,108 @@
 """Search each group's state for its best subsets of terms."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from fastols.errors import FormulaError, shorten
-from fastols.estimators.fitted import Fitted, column_tolerance, solve_columns
-from fastols.estimators.ols import Family, Request, solve_model
-from fastols.estimators.status import TOO_FEW_ROWS, own_coefficients
+from fastols.errors import FormulaError, shorten, suggest
+from fastols.estimators.estimator import Estimator
+from fastols.estimators.family import Family
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.ols import least_squares
+from fastols.estimators.spec import Spec
+from fastols.estimators.status import needed_coefficients
+from fastols.estimators.tolerance import column_tolerance
 from fastols.formula.degrees import hierarchy
 from fastols.formula.design import Model
-from fastols.inference.anova import sum_by_term
+from fastols.formula.terms import read_formula, term_label
 from fastols.kernels import search
 from fastols.kernels.compiler import Flags, Floats, Ints
-from fastols.kernels.solver import RANK, RESIDUAL
-from fastols.kernels.state import INVALID, NOBS, WEIGHT, State
-from fastols.kernels.threads import ordered_map
-from fastols.rows.memory import check_memory
+from fastols.kernels.threads import interruptibly
+from fastols.machine import check_memory
+from fastols.rows.executor import Executor
+from fastols.states.states import Triangles
 
-CRITERIA = {"bic": search.BIC, "aic": search.AIC, "adj_r_squared": search.ADJUSTED}
+Criterion = Literal["bic", "aic", "adj_r_squared"]
+SearchMethod = Literal["exhaustive", "forward", "backward", "both"]
+_CRITERIA = {"bic": search.BIC, "aic": search.AIC, "adj_r_squared": search.ADJUSTED}
 # Whether each method adds terms, and whether it removes them.
-STEPS = {"forward": (True, False), "backward": (False, True), "both": (True, True)}
-METHODS = ("exhaustive", *STEPS)
+_STEPS = {"forward": (True, False), "backward": (False, True), "both": (True, True)}
 MAX_EXHAUSTIVE_TERMS = 40
 MAX_TOP = 1_000
 
 
 @dataclass(frozen=True)
-class Search:
-    criterion: str
-    method: str
-    forced: Sequence[int]
-    max_terms: int | None
-    top: int
-    hierarchy: bool
+class Subsets(Estimator):
+    """Least squares on each group's ``top`` subsets of terms. The options are ``select_terms``'s."""
+
+    criterion: Criterion = "bic"
+    method: SearchMethod = "exhaustive"
+    force: tuple[str, ...] = ()
+    max_terms: int | None = None
+    top: int = 1
+    hierarchy: bool = True
+
+    kind = "subsets"
+    refusals: ClassVar = {
+        "merge": "Cannot merge a fit that comes from a search, which more rows could change. "
+        "Fit all the rows at once instead."
+    }
+
+    def keys_of(self, copies: Ints) -> dict[str, np.ndarray]:
+        return {"place": copies + 1} if self.top > 1 else {}
+
+    def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
+        """As many of the subsets as exist. A group with none has too few rows."""
+        states, top = family.states, min(self.top, 2 ** len(model.terms))
+        check_memory(states.size * top, states.bytes_each)
+        rules = _rules(model, self, self.forced_terms(spec))
+        tolerance = column_tolerance(model, states, family.learnt_by_model)
+        leaders = _find_leaders(model, states, tolerance, rules, self.method, top, executor)
+        chosen = leaders.chosen.reshape(states.size * top, len(model.terms))
+        found = (leaders.keys[:, :, 0] < np.inf).ravel()
+        widths = np.diff(rules.first_column, prepend=0)  # The intercept's comes first.
+        selection = np.pad(chosen | ~found[:, None], ((0, 0), (1, 0)), constant_values=True)
+        min_obs = np.where(found, spec.min_obs, np.iinfo(np.int64).max)
+        fitted = least_squares(
+            family.repeated(top), model, min_obs, executor.threads, selection.repeat(widths, axis=1)
+        )
+        return fitted.take(np.flatnonzero(found | (fitted.variant == 0)))
+
+    def forced_terms(self, spec: Spec) -> list[int]:
+        """The positions of the terms that always stay. Raises if too many others are left."""
+        places = sorted({place for name in self.force for place in _places_of(name, spec)})
+        n_free = len(spec.formulas[0].terms) - len(places)
+        if self.method == "exhaustive" and n_free > MAX_EXHAUSTIVE_TERMS:
+            raise FormulaError(
+                f"An exhaustive search takes at most {MAX_EXHAUSTIVE_TERMS} terms, and this has "
+                f"{n_free:,}. Use method='forward', 'backward' or 'both'."
+            )
+        return places
 
 
-def _rules(model: Model, options: Search) -> search.Rules:
+def _places_of(name: str, spec: Spec) -> list[int]:
+    formula = spec.formulas[0]
+    labels, terms = list(map(term_label, formula.terms)), list(map(frozenset, formula.terms))
+    if name in labels:
+        return [labels.index(name)]
+    try:  # The same term, spelt another way.
+        respelt = read_formula(f"{formula.response.source} ~ {name}", spec.columns, spec.roles)
+        return [terms.index(frozenset(term)) for term in respelt.terms]
+    except ValueError:
+        raise FormulaError(
+            f"Cannot force {shorten(name)}: it is not a term. {suggest(str(name), labels)}"
+        ) from None
+
+
+def _rules(model: Model, options: Subsets, places: Sequence[int]) -> search.Rules:
     n_terms = len(model.terms)
     needs = np.zeros((n_terms, n_terms), np.bool_)
     if options.hierarchy:
         needs[:] = np.reshape(hierarchy(model.terms), needs.shape)
-    forced = np.isin(np.arange(n_terms), options.forced)
+    forced = np.isin(np.arange(n_terms), places)
     forced |= needs[forced].any(axis=0)
     _check_coding(model, forced, options.hierarchy)
     max_terms = n_terms if options.max_terms is None else min(options.max_terms, n_terms)
@@ -55,7 +114,7 @@ def _rules(model: Model, options: Search) -> search.Rules:
         [model.formula.intercept, *map(len, model.members.values())], dtype=np.int64
     )
     return search.Rules(
-        first_column, needs, forced, max_terms, CRITERIA[options.criterion], np.zeros(1, np.bool_)
+        first_column, needs, forced, max_terms, _CRITERIA[options.criterion], np.zeros(1, np.bool_)
     )
 
 
@@ -83,27 +142,24 @@ def _check_coding(model: Model, forced: Flags, keeps_hierarchy: bool) -> None:
                 )
 
 
-def _problems(model: Model, rules: search.Rules, state: State, noise: Floats) -> search.Problems:
-    columns = model.positions
-    full = solve_columns(state, columns, noise, threads=1)
-    means = np.where(np.array(columns) < 0, 1.0, state.means[:, columns])
-    triangle = np.where(np.array(columns) < 0, 0.0, state.triangle[:, :, columns])
-    root = np.concatenate([(np.sqrt(state.counts[:, [WEIGHT]]) * means)[:, None], triangle], axis=1)
+def _problems(
+    model: Model, rules: search.Rules, states: Triangles, tolerance: Floats
+) -> search.Problems:
+    full, root = states.solve(model.positions, tolerance, threads=1), states.root(model.positions)
     root = np.ascontiguousarray(
         np.ldexp(root, -np.frexp(np.abs(root).max(axis=1, keepdims=True))[1])
     )
-    exact = full.summary[:, RESIDUAL] == 0
+    exact = full.residual_norm == 0
+    importance = model.sum_by_term(np.nan_to_num(full.estimate / full.unit_error) ** 2)
     return search.Problems(
         root=root,
         norms=np.linalg.norm(root, axis=1),
-        tolerance=noise.copy(),
-        sizes=np.ascontiguousarray(sum_by_term(model, own_coefficients(model, state)), np.int64),
-        nobs=np.where(state.counts[:, INVALID] == 0, state.counts[:, NOBS], 0).astype(np.int64),
-        degenerate=exact | (full.summary[:, RANK] < len(columns) - 1),
+        tolerance=np.array(tolerance, order="C"),
+        sizes=np.ascontiguousarray(model.sum_by_term(needed_coefficients(model, states)), np.int64),
+        nobs=np.where(states.is_invalid, 0, states.nobs).astype(np.int64),
+        degenerate=exact | (full.rank < len(model.coefficients)),
         exact=exact,
-        order=_search_order(
-            sum_by_term(model, np.nan_to_num(full.estimate / full.unit_error) ** 2), rules
-        ),
+        order=_search_order(importance, rules),
     )
 
 
@@ -120,63 +176,35 @@ def _search_order(importance: Floats, rules: search.Rules) -> Ints:
 
 
 def _find_leaders(
-    request: Request, model: Model, state: State, rules: search.Rules, options: Search
+    model: Model,
+    states: Triangles,
+    tolerance: Floats,
+    rules: search.Rules,
+    method: SearchMethod,
+    top: int,
+    executor: Executor,
 ) -> search.Leaders:
-    n_terms, p, noise = (
-        len(model.terms),
-        len(model.coefficients),
-        column_tolerance(model, state.size),
-    )
+    n_terms, p = len(model.terms), len(model.coefficients)
     leaders = search.Leaders(
-        np.zeros((state.size, options.top, n_terms), np.bool_),
-        np.full((state.size, options.top, 3), np.inf),
+        np.zeros((states.size, top, n_terms), np.bool_), np.full((states.size, top, 3), np.inf)
     )
 
-    def work(some: slice) -> int:
-        problems = _problems(model, rules, state.take(some), noise[some])
+    def work(some: slice) -> None:
+        problems = _problems(model, rules, states.take(some), tolerance[some])
         own = search.Leaders(leaders.chosen[some], leaders.keys[some])
-        if options.method in STEPS:
-            search.search_in_steps(
-                problems, rules, own, search.new_work(p, n_terms, 1), *STEPS[options.method]
-            )
+        if method in _STEPS:
+            scratch = search.new_work(p, n_terms, 1)
+            search.search_in_steps(problems, rules, own, scratch, *_STEPS[method])
         else:
             search.search_exhaustively(
                 problems, rules, own, search.new_work(p, n_terms, n_terms + 1)
             )
-        return len(own.keys)
 
-    def run() -> None:
-        step = min(1024, max(1, state.size // 64, 2 ** max(0, 10 - n_terms // 4)))
-        with request.reading.progress.task("Searching", state.size) as advance:
-            pieces = (
-                slice(start, start + step)
-                for start in range(0, state.size, step)
-                if not rules.stop[0]
-            )
-            for done in ordered_map(work, pieces, request.reading.threads):
-                advance(done)
-
-    with ThreadPoolExecutor(1) as pool:  # This thread only waits, and so hears Ctrl-C.
-        try:
-            pool.submit(run).result()
-        finally:
-            rules.stop[0] = True
+    step = min(1024, max(1, states.size // 64, 2 ** max(0, 10 - n_terms // 4)))
+    tasks = (
+        (min(step, states.size - start), partial(work, slice(start, start + step)))
+        for start in range(0, states.size, step)
+        if not rules.stop[0]
+    )
+    interruptibly(lambda: list(executor.map("Searching", tasks, states.size)), rules.stop)
     return leaders
-
-
-def select(request: Request, family: Family, options: Search) -> Fitted:
-    """The ``top`` subsets of each group, or as many as exist. A group with none has too few rows."""
-    model, state = family.models[0], family.state
-    options = replace(options, top=min(options.top, 2 ** len(model.terms)))
-    check_memory(state.size * options.top, state.bytes_each)
-    rules = _rules(model, options)
-    leaders = _find_leaders(request, model, state, rules, options)
-    chosen = leaders.chosen.reshape(state.size * options.top, len(model.terms))
-    found = (leaders.keys[:, :, 0] < np.inf).ravel()
-    noise = column_tolerance(model, len(chosen)).copy()
-    left_out = np.repeat(~chosen & found[:, None], np.diff(rules.first_column), axis=1)
-    noise[:, rules.first_column[0] : -1][left_out] = -1.0
-    fitted = solve_model(request, family, model, noise)
-    np.minimum(fitted.status, TOO_FEW_ROWS, out=fitted.status, where=~found)
-    fitted.blank_failures()
-    return fitted.take(np.flatnonzero(found | (fitted.lane == 0)))

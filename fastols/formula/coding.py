@@ -35,7 +35,7 @@ def code_terms(formula: Formula, factors: Collection[Variable]) -> list[CodedTer
     """
     coded = []
     holding: dict[Variable, set[int]] = {}  # The earlier terms that hold each variable.
-    first_keeps_all = not formula.intercept
+    first_keeps_all = not formula.intercept and not formula.effects
     for position, term in enumerate(formula.terms):
         present = [variable for variable in term if variable in factors]
         contrasted = set()

@@ -135,6 +135,14 @@ class Model:
                 members[coefficient.term].append(index)
         return members
 
+    def sum_by_term(self, values: np.ndarray) -> np.ndarray:
+        """From (models, coefficients) to (models, terms). A product would leave BLAS threads spinning."""
+        sums = np.zeros((len(self.terms), len(values)))
+        for place, members in enumerate(self.members.values()):
+            if members:
+                values[:, members[0] : members[-1] + 1].sum(axis=1, out=sums[place])
+        return sums.T
+
     @cached_property
     def factors(self) -> list[Variable]:
         return [one for one in self.formula.variables if one in self.design.levels]

@@ -37,6 +37,11 @@ def literals(node: Node) -> tuple[Literal_, ...]:
     return tuple(values)
 
 
+def is_condition(node: Node) -> bool:
+    """Whether a node is a comparison, or a test for nulls."""
+    return node.calls("is.na") or not {*COMPARISONS, "%in%"}.isdisjoint(node.operators)
+
+
 def kind_of(node: Node, kinds: Kinds) -> Kind:
     """Check an expression against the kinds of its columns, and give its own kind."""
     match node.kind:

@@ -32,12 +32,15 @@ class Formula:
     intercept: bool
     each: dict[str, list[Node]]  # The alternatives for "response" and for "predictor".
     columns: tuple[str, ...]  # All that it reads.
+    effects: tuple[tuple[str, ...], ...] = ()  # Those after '|': each a column or a combination.
 
     @cached_property
     def labels(self) -> list[str]:
-        """The columns in factor(…), whose values name things even if they look like numbers."""
+        """The columns in factor(…) or after '|', whose values name things even if they look like numbers."""
         plain = (one for one in self.variables if one.expression.kind == "name")
-        return [str(one.expression.value) for one in plain if one.form == "factor"]
+        return [str(one.expression.value) for one in plain if one.form == "factor"] + [
+            name for effect in self.effects for name in effect
+        ]
 
     @cached_property
     def each_labels(self) -> dict[str, tuple[str, ...]]:
@@ -65,6 +68,9 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
         raise tree.span.error("A formula has one '~', as in 'y ~ x + z'.")
     left, right = tree.children
     names = Names(columns)
+    right, effects = _read_effects(right, names)
+    absorbed = [name for effect in effects for name in effect]
+    roles = (*roles, *absorbed)
     each = find_alternatives(left, right, names, roles)
     response = EACH_RESPONSE if "response" in each else _read_response(left, names)
     modelled = [response.expression, *each.get("response", ()), *each.get("predictor", ())]
@@ -75,7 +81,7 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
     used = dict.fromkeys(variable for term in terms for variable in term)
     if response in used:
         raise left.span.error("The response is also a predictor. Remove it on the right of '~'.")
-    if not terms and not expander.intercept:
+    if not terms and not expander.intercept and not effects:
         raise right.span.error("Nothing is left to fit. Write 'y ~ 1' for a mean.")
     if "predictor" in each and EACH_PREDICTOR not in used:
         raise right.span.error("each(…) is in no term. Remove it, or add it with +.")
@@ -86,7 +92,33 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
                 "This is in each(…) and in an interaction. Fit it separately."
             )
     read = modelled_columns + [name for one in used for name in one.expression.columns()]
-    return Formula(text, response, terms, expander.intercept, each, tuple(dict.fromkeys(read)))
+    intercept, columns = expander.intercept and not effects, tuple(dict.fromkeys(read + absorbed))
+    return Formula(text, response, terms, intercept, each, columns, effects)
+
+
+def _read_effects(right: Node, names: Names) -> tuple[Node, tuple[tuple[str, ...], ...]]:
+    """The right side up to any '|', and the effects after it."""
+    in_parentheses = right.span.source[: right.span.start].count("(") > right.span.source[
+        : right.span.start
+    ].count(")")
+    if set(right.operators) != {"|"} or in_parentheses:
+        return right, ()
+    if len(right.children) > 2:
+        raise right.span.error("A formula has at most one '|'. Instruments are not fitted.")
+    terms, listed = right.children
+    effects: dict[frozenset[str], tuple[str, ...]] = {}
+    for effect in listed.children if set(listed.operators) == {"+"} else (listed,):
+        columns = tuple(dict.fromkeys(_combined_columns(effect, names)))
+        effects.setdefault(frozenset(columns), columns)
+    return terms, tuple(effects.values())
+
+
+def _combined_columns(effect: Node, names: Names) -> list[str]:
+    if effect.operators and set(effect.operators) <= {":", "^"}:
+        return [name for child in effect.children for name in _combined_columns(child, names)]
+    if effect.kind != "name" and not effect.calls("Q"):
+        raise effect.span.error("An effect is a column, or a combination such as firm:year.")
+    return names.bind(effect).columns()
 
 
 def _read_response(node: Node, names: Names) -> Variable:
@@ -134,7 +166,10 @@ class _Expander:
         if operators and operators <= {"*", "/", ":", "%in%"}:
             return self.product(node)
         if operators == {"|"}:
-            raise node.span.error("Random effects are not fitted. For a model per group, use by=.")
+            raise node.span.error(
+                "Random effects are not written in a formula. Fit each group with by=, and pool them with "
+                "shrink(). For fixed effects, write y ~ x | g."
+            )
         raise node.span.error(f"This operator needs I(…), as in I({node.span.text[:40]}).")
 
     def number(self, variable: Variable) -> int:

@@ -4,20 +4,20 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.io.arrays import flags_of, new_array
-from fastols.kernels.compiler import Indices
-from fastols.kernels.keys import BATCH, HashTable, Values, number_values
+from fastols.kernels.compiler import Indices, Ints
+from fastols.kernels.keys import BATCH, HashTable, Values, hash_values, number_values
 
 _OFFSET_BYTES = {pa.string(): 4, pa.binary(): 4, pa.large_string(): 8, pa.large_binary(): 8}
 
 
 class Numbering:
-    """For a column in which equal values have equal bits. Any null takes the last code."""
+    """A code for each value of a column in which equal values have equal bits. Null takes the last."""
 
     def __init__(self, column: pa.Array) -> None:
         self.type, self.has_null = column.type, column.null_count > 0
         self.values = _hashable(column)
         size = len(self.values)
-        # Only as much of this room is touched as the distinct values need.
+        # Only as much of this space is touched as the distinct values need.
         slots, known = new_array(2 << size.bit_length(), np.int64), new_array((size, 4), np.int64)
         table = HashTable(_bytes_of(self.values), slots, known)
         codes, (count, n_slots) = _run(table, self.values, adding=True)
@@ -37,6 +37,12 @@ class Numbering:
         every = np.full(len(column), self.size - 1 if self.has_null else -1, np.int32)
         every[flags_of(column.is_valid())] = codes
         return every
+
+
+def mix_in(hashes: Ints, column: pa.Array) -> None:
+    """Mix each value of a column with no nulls into its row's hash."""
+    values = _hashable(column)
+    hash_values(_bytes_of(values), hashes)
 
 
 def _hashable(column: pa.Array) -> pa.Array:

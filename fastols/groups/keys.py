@@ -29,6 +29,10 @@ class Keys(NamedTuple):
         ]
         return cls(columns, sum(keys.size for keys in many))
 
+    def copy(self) -> "Keys":
+        """Keys that do not change with the caller's arrays."""
+        return self.concatenate([self])
+
     def take(self, groups: NDArray[Any]) -> "Keys":
         positions = from_numpy(groups)
         return Keys([column.take(positions) for column in self.columns], len(groups))

@@ -37,13 +37,15 @@ class Runs(NamedTuple):
 
 
 def group_rows(columns: Sequence[pa.Array], size: int) -> Runs:
+    """Sort some rows into runs of equal keys."""
     if not columns or not size:
         count = min(size, 1)
         keys = Keys([canonical(column) for column in columns], count)
         return Runs(keys, np.array([0, size][: count + 1]), None)
     columns = list(map(_comparable, columns))
     if is_ascending(columns):
-        return Runs(Keys(list(map(canonical, columns)), size), np.arange(size + 1), None)
+        keys = Keys(list(map(canonical, columns)), size)
+        return Runs(keys.copy(), np.arange(size + 1), None)
     if (
         size < PROBED_ROWS
         or len(_run_starts([column[:PROBED_ROWS] for column in columns])) < 0.9 * PROBED_ROWS
@@ -71,6 +73,11 @@ def stable_order(numbers: Ints) -> Ints:
     """``np.argsort(kind="stable")`` for small whole numbers, in linear time."""
     order, _ = _sorted_by_code(numbers.astype(np.int32), numbers.max(initial=0) + 1)
     return order.astype(np.int64)
+
+
+def code_rows(columns: Sequence[pa.Array]) -> tuple[Indices, int]:
+    """Small integers that are equal just where some rows' keys are, and a bound on them."""
+    return _joint_codes(list(map(_comparable, columns)))
 
 
 def _comparable(column: pa.Array) -> pa.Array:

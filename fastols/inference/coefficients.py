@@ -1,7 +1,7 @@
 """Each coefficient's error, test and interval."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from fastols.estimators.fitted import Fitted
 from fastols.inference.distributions import f_tail, t_quantile
 from fastols.kernels.compiler import Floats
 
-STATISTICS = ("estimate", "std_error", "t_value", "p_value", "conf_low", "conf_high")
+Statistic = Literal["estimate", "std_error", "t_value", "p_value", "conf_low", "conf_high"]
+STATISTICS = get_args(Statistic)
 _NOISE = 1e-14  # A robust variance this far below the classical one is zero, but for rounding.
 
 
@@ -18,26 +19,29 @@ def errors_of(fitted: Fitted, loadings: Floats) -> Floats:
     peak = np.abs(loadings).max(axis=2, initial=0.0)
     scaled = loadings / np.where(peak > 0, peak, 1.0)[:, :, None]  # Squares stay in range.
     variance = classical = np.einsum("mqp,mqp->mq", scaled, scaled)
-    if fitted.sandwich is not None:
-        variance = np.einsum("mqp,mqp->mq", scaled @ fitted.sandwich.meat, scaled)
+    if fitted.meat is not None:
+        variance = np.einsum("mqp,mqp->mq", scaled @ fitted.meat, scaled)
         variance = unless_noise(variance, classical)
-    return fitted.sigma[:, None] * peak * np.sqrt(variance)
+    return fitted.scale[:, None] * peak * np.sqrt(variance)
 
 
 def unless_noise(robust_variance: Floats, classical_variance: Floats) -> Floats:
+    """A robust variance, or NaN where it is zero but for rounding."""
     return np.where(robust_variance >= _NOISE * classical_variance, robust_variance, np.nan)
 
 
 def standard_errors(fitted: Fitted) -> Floats:
-    if fitted.sandwich is None:
-        return fitted.reported(fitted.solution.unit_error * fitted.sigma[:, None])
+    """(models, coefficients), as users see them."""
+    if fitted.meat is None:
+        return fitted.reported(fitted.unit_error * fitted.scale[:, None])
     return fitted.reported(np.where(fitted.kept, errors_of(fitted, fitted.root_covariance), np.nan))
 
 
 def covariance(fitted: Fitted) -> Floats:
+    """Each model's covariance matrix of the coefficients, as users see it."""
     present = standard_errors(fitted) * 0.0 + fitted.model.units
-    root = fitted.root_covariance * (fitted.sigma[:, None] * present)[:, :, None]
-    weighted = root if fitted.sandwich is None else root @ fitted.sandwich.meat
+    root = fitted.root_covariance * (fitted.scale[:, None] * present)[:, :, None]
+    weighted = root if fitted.meat is None else root @ fitted.meat
     return weighted @ root.transpose(0, 2, 1)
 
 
@@ -45,7 +49,7 @@ def coefficient_statistics(
     fitted: Fitted, wanted: Sequence[str], level: float, columns: Any = slice(None)
 ) -> dict[str, Floats]:
     """Some of ``STATISTICS``, each (models, coefficients), computing only what those need."""
-    estimate = fitted.reported(fitted.solution.estimate)[:, columns]
+    estimate = fitted.reported(fitted.estimate)[:, columns]
     found = {"estimate": estimate}
     if set(wanted) - set(found):
         found["std_error"] = error = standard_errors(fitted)[:, columns]

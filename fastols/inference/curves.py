@@ -20,11 +20,10 @@ from fastols.groups.keys import Keys
 from fastols.groups.runs import Runs
 from fastols.inference.coefficients import errors_of
 from fastols.kernels.compiler import Floats
-from fastols.kernels.state import HIGH, LOW
+from fastols.machine import check_memory
 from fastols.rows.blocks import Block
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loader
-from fastols.rows.memory import check_memory
 
 
 class Points(NamedTuple):
@@ -46,7 +45,7 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     inputs = Inputs(
         Block(pa.Table.from_arrays([], []), 0, None, runs), design.levels, fitted.learnt
     )
-    means = fitted.state.means
+    means = fitted.states.means
     values: dict[Input, Any] = {
         node: means[:, [design.position[Part(node),]]] for node in model.predictors
     }
@@ -64,7 +63,9 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     }
     inputs.give(given_rows)
 
-    rows = Loader(replace(design, each={})).rows(inputs, [0])  # The placeholders are given too.
+    rows = Loader(replace(design, each={})).of_inputs(
+        inputs, [0]
+    )  # The placeholders are given too.
     models = np.where(fitted.has_estimates, np.arange(fitted.size), -1)
     found, _ = evaluate_rows(
         rows, runs.starts, models, row_models(fitted, fitted.whitening), ["fitted"], False
@@ -77,7 +78,7 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
 def predictor_range(fitted: Fitted, x: Node) -> tuple[Floats, Floats]:
     """The least and the greatest value of a predictor in each model's rows, each (models, 1)."""
     column = fitted.model.design.position[Part(x),]
-    return fitted.state.moments[:, LOW, [column]], fitted.state.moments[:, HIGH, [column]]
+    return fitted.states.low[:, [column]], fitted.states.high[:, [column]]
 
 
 def _require_degree(fitted: Fitted, name: str, degree: int, shape: str) -> Node:
@@ -111,7 +112,7 @@ def _effects(fitted: Fitted) -> Floats:
 
 
 def lines(fitted: Fitted, name: str) -> dict[str, Floats]:
-    """Each (models, combinations of levels)."""
+    """The intercept and the slope in a predictor, each (models, combinations of levels)."""
     x, factors = _require_degree(fitted, name, 1, "a straight line"), fitted.model.factors
     codes: dict[Input, Floats] = dict(
         zip(factors, level_grid(factors, fitted).T[:, None, :], strict=True)
@@ -137,7 +138,7 @@ def vertex(fitted: Fitted, name: str) -> dict[str, Floats]:
                 "Pass the factor as by= instead."
             )
     codes: dict[Input, Any] = {
-        factor: (fitted.state.seen[:, model.design.level_slices[factor]].cumsum(axis=1) == 0).sum(
+        factor: (fitted.states.seen[:, model.design.level_slices[factor]].cumsum(axis=1) == 0).sum(
             axis=1, keepdims=True
         )
         for factor in model.factors

@@ -11,13 +11,14 @@ from fastols.groups.keys import Keys
 from fastols.inference.distributions import f_tail
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.state import DROPPED, HIGH, INVALID, LOW, NOBS, State
 from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
-from fastols.rows.data import Reading
+from fastols.rows.data import Data
+from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
-from fastols.rows.loader import Loader, reduce_columns
-from fastols.states.reduce import Plan, reduce_rows
+from fastols.rows.loader import Loader
+from fastols.states.reduce import Plan, blocks_for, reduce_rows
+from fastols.states.states import CrossProducts, Triangles
 
 QUANTILES = {"min": 0.0, "q1": 0.25, "median": 0.5, "q3": 0.75, "max": 1.0}
 _SORTED_AT_ONCE = 2**18
@@ -28,44 +29,46 @@ def _plan(nodes: Sequence[Node], each: Sequence[Node] = ()) -> Plan:
     return Plan(Loader(new_design(columns, [], {}, None, {"response": each} if each else {})), {})
 
 
-def _squares_in_range(state: State) -> bool:
+def _squares_in_range(state: CrossProducts) -> bool:
     """Whether no column's sum of squares has overflowed or underflowed."""
-    squares = np.diagonal(state.triangle, 0, 1, 2)
-    constant = state.moments[:, LOW] == state.moments[:, HIGH]
+    squares = np.diagonal(state.products, 0, 1, 2)
+    constant = state.low == state.high
     return bool((((squares > 1e-280) & (squares < 1e280)) | constant).all())
 
 
-def correlations(reading: Reading, names: Sequence[str]) -> tuple[Keys, dict[str, Floats]]:
-    """Each (groups, pairs), in the order of ``itertools.combinations``."""
+def correlations(
+    data: Data, executor: Executor, names: Sequence[str]
+) -> tuple[Keys, dict[str, Floats]]:
+    """Pearson's r and its test, each (groups, pairs), in the order of ``itertools.combinations``."""
     nodes = [Node("name", name) for name in names]
-    if reading.source.rereadable and len(nodes) <= 500:
-        keys, (state,) = reduce_rows(reading, [_plan(nodes)], factored=False)
+    if data.source.rereadable and len(nodes) <= 500:
+        plan = _plan(nodes)
+        keys, (state,) = reduce_rows(
+            blocks_for([plan.design], data, executor), [plan], CrossProducts
+        )
         x, y = np.array(list(combinations(range(len(nodes)), 2))).T
-        if not state.counts[:, [DROPPED, INVALID]].any() and _squares_in_range(state):
-            spreads = np.sqrt(np.diagonal(state.triangle, 0, 1, 2))
-            r = np.clip(state.triangle[:, x, y] / spreads[:, x] / spreads[:, y], -1, 1)
+        if not (state.n_dropped.any() or state.is_invalid.any()) and _squares_in_range(state):
+            spreads = np.sqrt(np.diagonal(state.products, 0, 1, 2))
+            r = np.clip(state.products[:, x, y] / spreads[:, x] / spreads[:, y], -1, 1)
             return keys, _tested(
-                r, r * r / (1 - r * r), state.counts[:, [NOBS]] + 0 * x, reading.threads
+                r, r * r / (1 - r * r), state.nobs[:, None] + 0 * x, executor.threads
             )
     # Each pair has its own complete rows: a column against each of the later ones.
     plans = [_plan([node], nodes[k + 1 :]) for k, node in enumerate(nodes[:-1])]
-    keys, states = reduce_rows(reading, plans, factored=True)
+    blocks = blocks_for([plan.design for plan in plans], data, executor)
+    keys, states = reduce_rows(blocks, plans, Triangles)
     found = [
         _of_factored_pairs(state).reshape(3, keys.size, plan.design.n_variants)
         for state, plan in zip(states, plans, strict=True)
     ]
     r, odds, nobs = np.concatenate(found, axis=2)
-    return keys, _tested(r, odds, nobs, reading.threads)
+    return keys, _tested(r, odds, nobs, executor.threads)
 
 
-def _of_factored_pairs(state: State) -> Floats:
-    across, along, rest = state.triangle[:, 0, 0], state.triangle[:, 0, 1], state.triangle[:, 1, 1]
-    r = np.where(
-        state.counts[:, INVALID] == 0,
-        across / np.abs(across) * along / np.hypot(along, rest),
-        np.nan,
-    )
-    return np.array([r, (along / rest) ** 2, state.counts[:, NOBS]])
+def _of_factored_pairs(state: Triangles) -> Floats:
+    across, along, rest = state.r[:, 0, 0], state.r[:, 0, 1], state.r[:, 1, 1]
+    r = np.where(~state.is_invalid, across / np.abs(across) * along / np.hypot(along, rest), np.nan)
+    return np.array([r, (along / rest) ** 2, state.nobs])
 
 
 def _tested(r: Floats, odds: Floats, nobs: Floats, threads: int) -> dict[str, Floats]:
@@ -79,27 +82,29 @@ def _tested(r: Floats, odds: Floats, nobs: Floats, threads: int) -> dict[str, Fl
     return {"nobs": nobs.astype(np.int64), "r": r, "p_value": p.reshape(r.shape)}
 
 
-def summaries(reading: Reading, names: Sequence[str]) -> tuple[Keys, dict[str, Floats]]:
-    """Each (groups, columns)."""
-    block = Block.of(reading.scan.whole(reading.ordered), reading.by)
+def summaries(
+    data: Data, executor: Executor, names: Sequence[str]
+) -> tuple[Keys, dict[str, Floats]]:
+    """Counts, moments and quartiles, each (groups, columns)."""
+    block = Block.of(data.scan.whole(data.ordered), data.by)
 
     def work(name: str) -> Floats:
         return _summarise(Inputs(block)[Node("name", name)], block.runs.starts)
 
-    found = np.stack(list(ordered_map(work, names, reading.threads)), axis=2)
+    found = np.stack(list(ordered_map(work, names, executor.threads)), axis=2)
     keys = block.runs.keys
-    if (order := keys.sort_order(reading.key_categories)) is not None:
+    if (order := keys.sort_order(data.key_categories)) is not None:
         keys, found = keys.take(order), found[:, order]
     columns = dict(zip(("nobs", "n_missing", "mean", "sd", *QUANTILES), found, strict=True))
     return keys, columns | {name: columns[name].astype(np.int64) for name in ("nobs", "n_missing")}
 
 
 def _summarise(values: Floats, starts: Ints) -> Floats:
-    state = reduce_columns([values], None, starts, factored=True)
-    nobs = state.counts[:, NOBS]
-    defined = np.where((nobs > 0) & (state.counts[:, INVALID] == 0), 0.0, np.nan)
-    sd = np.abs(state.triangle[:, 0, 0]) / np.sqrt(nobs - 1)
-    moments = [nobs, state.counts[:, DROPPED], state.means[:, 0] + defined, sd + defined]
+    state = Triangles.of_columns([values], None, starts)
+    nobs = state.nobs
+    defined = np.where((nobs > 0) & (~state.is_invalid), 0.0, np.nan)
+    sd = np.abs(state.r[:, 0, 0]) / np.sqrt(nobs - 1)
+    moments = [nobs, state.n_dropped, state.means[:, 0] + defined, sd + defined]
     return np.vstack([*moments, _quantiles(values, starts, nobs).T])
 
 

@@ -1,5 +1,7 @@
 """Tail probabilities and quantiles, quick for millions of values."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -12,7 +14,7 @@ from fastols.kernels.threads import over_ranges
 def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
     """P(F > f), or NaN where f is not finite. ``f`` has a row, or an item, for each of ``df2``."""
     values = np.ascontiguousarray(f if f.ndim == 2 else f[:, None])
-    numerator, denominator = df2 * 0.0 + df1, np.ascontiguousarray(df2)
+    numerator, denominator = np.zeros(len(df2)) + df1, np.ascontiguousarray(df2)
     tails = np.empty(values.shape)
 
     def compute(some: slice) -> None:
@@ -37,31 +39,25 @@ def _by_scipy(f: Floats, df1: Floats, df2: Floats) -> Floats:
     tails, low = special.fdtrc(df1, df2, np.where(f < 1, np.nan, f)), f < 1
     odds = np.where(low, f * df1 / df2, np.nan)  # Older versions of fdtrc lose digits near 1.
     tails = np.where(low, 1 - special.betainc(df1 / 2, df2 / 2, odds / (1 + odds)), tails)
+    if np.isinf(df2).any():
+        tails = np.where(np.isinf(df2), special.chdtrc(df1, f * df1), tails)
     return np.where(f < np.inf, tails, np.nan)
 
 
 def t_quantile(level: float, df: Floats) -> Floats:
     """The half-width of an interval, in standard errors. SciPy is asked once for each distinct df."""
-    if len(df) < 8:
-        return -special.stdtrit(df, (1 - level) / 2)
-    whole = np.fmax(df, 0).astype(np.int64)
-    if whole.max() > 8 * len(whole):
-        distinct, places = np.unique(whole, return_inverse=True)
-    else:
-        present = np.bincount(whole) > 0
-        distinct, places = np.flatnonzero(present), (present.cumsum() - 1)[whole]
+    distinct: Any = df
+    places: Any = slice(None)
+    if len(df) >= 8:
+        whole = np.clip(np.nan_to_num(df), 0, 8 * len(df)).astype(np.int64)
+        if ((whole == df) | np.isnan(df)).all():
+            present = np.bincount(whole) > 0
+            distinct, places = np.flatnonzero(present), (present.cumsum() - 1)[whole]
+        else:
+            distinct, places = np.unique(df, return_inverse=True)
     return -special.stdtrit(distinct, (1 - level) / 2)[places]
 
 
 def chi_square_tail(statistic: Floats, df: Floats | float) -> Floats:
+    """P(χ² > statistic), or NaN with no degrees of freedom."""
     return np.where(np.greater(df, 0), special.chdtrc(df, statistic), np.nan)
-
-
-def adjust_p_values(p: Floats, method: str) -> Floats:
-    """R's ``p.adjust``, leaving out NaNs."""
-    count = np.isfinite(p).sum()
-    if method == "bonferroni":
-        return np.minimum(p * count, 1.0)
-    descending, adjusted = np.argsort(p)[::-1], np.empty_like(p)
-    adjusted[descending] = np.fmin.accumulate(p[descending] * count / np.arange(len(p), 0, -1))
-    return np.minimum(adjusted, 1.0)

@@ -7,24 +7,25 @@ from fastols.estimators.status import SATURATED
 from fastols.inference.distributions import f_tail
 from fastols.inference.wald import joint_f
 from fastols.kernels.compiler import Floats
-from fastols.kernels.state import LOG_WEIGHT
 
 
 def r_squared(fitted: Fitted) -> Floats:
+    """The share of the sum of squares that is explained."""
     share = 1 / (1 + (fitted.residual_norm / fitted.explained_norm) ** 2)
     share[fitted.status == SATURATED] = 1.0
     return share
 
 
 def adjusted_r_squared(fitted: Fitted) -> Floats:
+    """R², with each sum of squares over its degrees of freedom."""
     unexplained = 1 / (1 + (fitted.explained_norm / fitted.residual_norm) ** 2)
     return 1 - unexplained * (fitted.nobs - fitted.model.formula.intercept) / fitted.df_resid
 
 
 def f_value(fitted: Fitted) -> Floats:
     """The test of all but the intercept."""
-    if fitted.sandwich is None:
-        return (fitted.explained_norm / fitted.sigma) ** 2 / fitted.df_model
+    if fitted.meat is None:
+        return (fitted.explained_norm / fitted.scale) ** 2 / fitted.df_model
     # R is triangular, so the slopes are all zero just if their effects are.
     first = int(fitted.model.formula.intercept)
     loadings = fitted.kept[:, first:, None] * np.eye(fitted.kept.shape[1])[first:]
@@ -32,12 +33,14 @@ def f_value(fitted: Fitted) -> Floats:
 
 
 def log_likelihood(fitted: Fitted) -> Floats:
+    """The normal log-likelihood at its maximum."""
     n = fitted.nobs
     log_variance = 2 * np.log(fitted.residual_norm) - np.log(n)
-    return (fitted.state.counts[:, LOG_WEIGHT] - n * (np.log(2 * np.pi) + 1 + log_variance)) / 2
+    return (fitted.states.log_weight - n * (np.log(2 * np.pi) + 1 + log_variance)) / 2
 
 
 def fit_statistics(fitted: Fitted) -> dict[str, Floats]:
+    """The columns of ``glance`` that measure the fit."""
     f, log_lik, n_parameters = f_value(fitted), log_likelihood(fitted), fitted.rank + 1
     return {
         "r_squared": r_squared(fitted),

@@ -5,10 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from fastols.estimators.fitted import Fitted, solve_columns
+from fastols.estimators.fitted import Fitted
 from fastols.inference.distributions import f_tail
 from fastols.kernels.compiler import Flags, Floats, Ints
-from fastols.kernels.solver import RANK
 from fastols.kernels.threads import ordered_map
 
 
@@ -23,17 +22,17 @@ class _Spans:
 
     @staticmethod
     def _rank_together(models: Sequence[Fitted], groups: Ints | slice) -> tuple[Floats, int]:
-        noise = {
-            column: fitted.noise[groups, place]
+        tolerance = {
+            column: fitted.tolerance[groups, place]
             for fitted in models
             for place, column in enumerate(fitted.model.positions[:-1])
         }
-        first, columns = models[0], sorted(noise)
-        matrix = np.column_stack([*map(noise.get, columns), first.noise[groups, -1]])  # type: ignore[list-item]
-        solution = solve_columns(
-            first.state.take(groups), [*columns, first.model.positions[-1]], matrix, first.threads
+        first, columns = models[0], sorted(tolerance)
+        matrix = np.column_stack([*map(tolerance.get, columns), first.tolerance[groups, -1]])  # type: ignore[list-item]
+        solution = first.states.take(groups).solve(
+            [*columns, first.model.positions[-1]], matrix, first.threads
         )
-        return solution.summary[:, RANK], len(columns)
+        return solution.rank, len(columns)
 
     def _holds(self, outer: int, inner: int) -> Flags | np.bool_:
         larger, smaller = self.models[outer], self.models[inner]

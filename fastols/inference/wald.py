@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fastols.estimators.aliasing import combinations
 from fastols.estimators.fitted import Fitted
-from fastols.estimators.status import baseless
+from fastols.estimators.status import without_baseline
+from fastols.formula.coding import CodedTerm
 from fastols.formula.hypotheses import Restriction
 from fastols.inference.coefficients import errors_of
 from fastols.inference.distributions import f_tail
@@ -19,9 +21,9 @@ def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Flo
     peak = np.abs(loadings).max(axis=2, initial=0.0)
     peak[peak == 0] = 1.0
     loadings = np.ascontiguousarray(loadings / peak[:, :, None])
-    gaps = np.ascontiguousarray(gaps / peak / fitted.sigma[:, None])
+    gaps = np.ascontiguousarray(gaps / peak / fitted.scale[:, None])
     size = max(loadings.shape[1:])
-    meat = np.empty((0, 0, 0)) if fitted.sandwich is None else fitted.sandwich.meat
+    meat = np.empty((0, 0, 0)) if fitted.meat is None else fitted.meat
     out = np.empty((fitted.size, 2))
 
     def test_some(some: slice) -> None:
@@ -31,23 +33,27 @@ def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Flo
 
     over_ranges(test_some, fitted.size, 20 + 2 * size**3, fitted.threads)
     statistic, df = out.T
-    if fitted.sandwich is not None:  # G clusters estimate at most G − 1 directions.
-        statistic = np.where(df <= fitted.sandwich.df, statistic, np.nan)
+    if fitted.meat is not None:  # G clusters estimate at most G − 1 directions.
+        statistic = np.where(df <= fitted.df_test, statistic, np.nan)
     return statistic / df, df
 
 
 def wald_test(fitted: Fitted, restrictions: Sequence[Restriction]) -> dict[str, Floats]:
-    """A term's restrictions leave out its aliased columns; any other needs all that it names."""
+    """The joint test of some restrictions, and for one, its estimate and error.
+
+    A term's restrictions leave out its aliased columns; any other needs all that it names.
+    """
     weights = np.array([one.weights for one in restrictions]).reshape(
         len(restrictions), fitted.kept.shape[1]
     )
     targets = np.array([one.target for one in restrictions])
     scaled = weights * fitted.model.units
     loadings = scaled @ fitted.root_covariance
-    gaps = np.einsum("mp,qp->mq", np.nan_to_num(fitted.solution.estimate), scaled) - targets
+    gaps = np.einsum("mp,qp->mq", np.nan_to_num(fitted.estimate), scaled) - targets
     undefined = ~fitted.has_estimates
+    unknown = {term: _unknown(fitted, term) for term in {one.term for one in restrictions}}
     for one, named in zip(restrictions, weights != 0, strict=True):
-        undefined |= _unknown(fitted, one)[:, named].any(axis=1)
+        undefined |= unknown[one.term][:, named].any(axis=1)
     f, df = joint_f(fitted, loadings, gaps)
     f[undefined] = df[undefined] = np.nan
     result = {"df": df, "f_value": f, "p_value": f_tail(f, df, fitted.df_test, fitted.threads)}
@@ -60,13 +66,19 @@ def wald_test(fitted: Fitted, restrictions: Sequence[Restriction]) -> dict[str, 
     return result
 
 
-def _unknown(fitted: Fitted, restriction: Restriction) -> Flags:
-    """The coefficients that a restriction cannot be stated in."""
-    if restriction.term is None:
-        return np.isnan(fitted.reported(fitted.solution.estimate))
+def _unknown(fitted: Fitted, term: CodedTerm | None) -> Flags:
+    """The coefficients that a term's restrictions, or else an equation, cannot be stated in."""
+    if term is None:
+        return np.isnan(fitted.reported(fitted.estimate))
     # That a factor's levels do not differ is the same claim from any baseline.
     unknown = np.zeros_like(fitted.kept)
-    for factor in set(fitted.model.factors) - restriction.term.contrasted:
-        if (hidden := baseless(fitted.model, fitted.state, fitted.noise, factor)) is not None:
+    for factor in set(fitted.model.factors) - term.contrasted:
+        if (
+            hidden := without_baseline(fitted.model, fitted.states, fitted.selection, factor)
+        ) is not None:
             unknown |= hidden
+    if fitted.hidden is not None:  # Columns outside the term were dropped in its favour.
+        outside = [one.term != term for one in fitted.model.coefficients]
+        links = combinations(fitted.model, fitted.states, fitted.tolerance, fitted.detail)
+        unknown |= links[:, :, outside].any(axis=2) & fitted.hidden
     return unknown

@@ -14,6 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from fastols.io.printing import within_calendar
+
 _ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1")
 }
@@ -188,7 +190,7 @@ def printable(table: pa.Table) -> pa.Table:
     """With nanosecond times as text, since Python has no type for them without pandas."""
     fine = [getattr(kind, "unit", None) == "ns" for kind in table.schema.types]
     columns = [
-        column.cast(pa.string()) if text else column
+        column.cast(pa.string()) if text else within_calendar(column)
         for column, text in zip(table.columns, fine, strict=True)
     ]
     return pa.Table.from_arrays(columns, table.column_names)

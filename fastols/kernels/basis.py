@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Floats, Ints, routine
+from fastols.kernels.compiler import Flags, Floats, Ints, routine
 from fastols.kernels.simd.layouts import Count, constant, gather, n_vectors, new_buffers
 from fastols.kernels.simd.vectors import (
     Vector,
@@ -21,8 +21,7 @@ from fastols.kernels.simd.vectors import (
 from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
 from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
 
-SIGMA, DF_RESID, MODEL_RANK = range(3)  # Along ``RowModels.scale``.
-NEARLY_ONE = 1 - 1e-10  # A leverage above this is 1: the row fits itself.
+SIGMA, DF_RESID, MODEL_RANK, EXACT, NEARLY_ONE, LIFT = range(6)  # Along ``RowModels.scale``.
 
 # A tile holds the p columns z, the response, and then these.
 SPARE_COLUMNS = 3
@@ -41,13 +40,32 @@ class RowModels(NamedTuple):
     estimate: Floats  # (models, p)
     inverse: Floats  # (models, p, p): as in ``Solution``, but in this basis.
     tolerance: Floats  # (models, p + 1): as for the solver.
-    scale: Floats  # (models, 3)
+    scale: Floats  # (models, 6): see ``pack_scale``.
     maps: Floats  # (models, p, r): each gives an output, zᵀ·map, after the named ones.
     bounds: Floats  # (models, k, 2)
 
     def buffers(self) -> "RowModels":
         """Scratch space for eight models."""
         return RowModels(*self[:2], *new_buffers(True, *[array.shape[1:] for array in self[2:]]))
+
+
+def pack_scale(
+    sigma: Floats,
+    df_resid: Floats,
+    rank: Floats,
+    exact: Flags,
+    nearly_one: Floats | float,
+    lift: Floats | float,
+) -> Floats:
+    """The numbers of each model that the row pass needs.
+
+    ``exact`` says that its residuals are only rounding. A leverage above ``nearly_one`` is 1: the row
+    fits itself. ``lift`` is the fitted value at the columns' means, less the response's mean.
+    """
+    scale = np.empty((len(sigma), 6))
+    for place, values in enumerate((sigma, df_resid, rank, exact, nearly_one, lift)):
+        scale[:, place] = values
+    return scale
 
 
 @routine
@@ -129,7 +147,7 @@ def fit_rows(z: Vectors, size: int, model: RowModels, needs_spread: bool, refitt
     """Compute zᵀb and ‖R⁻ᵀz‖², with NaN in the rows that the model cannot determine."""
     p, aliased = len(model.estimate), False
     for v in range(size):
-        z[FIT, v] = z[SPREAD, v] = splat(0.0)
+        z[FIT, v], z[SPREAD, v] = splat(model.scale[LIFT]), splat(0.0)
     for j in range(1 if model.columns[0] < 0 else 0, p):
         slope = where(is_kept(model, j), model.estimate[j], 0.0)
         aliased |= anywhere(_is_aliased(model, j))

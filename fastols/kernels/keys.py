@@ -72,6 +72,14 @@ def number_values(
     return count, size
 
 
+@kernel
+def hash_values(values: Values, hashes: Ints) -> None:
+    """Mix each value into its row's hash."""
+    end = _start(values, len(hashes))
+    for row in range(len(hashes)):
+        hashes[row] = _hash(hashes[row], _hash(*_words(values, row, end)))
+
+
 @routine
 def _fetch_batch(
     slots: Ints, known: Ints, values: Values, first: int, end: int, batch: Ints

@@ -28,6 +28,25 @@ def wald_statistics(
         out[model, 0], out[model, 1] = _dot(d[:count], d[:count]), count
 
 
+@kernel
+def squared_projections(rows: Floats, effects: Floats, out: Floats) -> None:
+    """For each model, the squares of the effects along its rows, made orthonormal in turn.
+
+    The rows are independent or zero, and are used up.
+    """
+    for model in range(len(rows)):
+        k = rows[model]
+        for i in range(len(k)):
+            for step in range(2 * i):  # Gram-Schmidt, twice over.
+                along = _dot(k[i], k[step % i])
+                for j in range(k.shape[1]):
+                    k[i, j] -= along * k[step % i, j]
+            length = math.sqrt(_dot(k[i], k[i]))
+            for j in range(k.shape[1] if length > 0.0 else 0):
+                k[i, j] /= length
+            out[model, i] = _dot(k[i], effects[model]) ** 2
+
+
 @routine
 def _dot(a: Floats, b: Floats) -> float:
     product = 0.0

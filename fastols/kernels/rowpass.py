@@ -6,6 +6,7 @@ import numpy as np
 
 from fastols.kernels.basis import (
     DF_RESID,
+    EXACT,
     FIT,
     MODEL_RANK,
     NEARLY_ONE,
@@ -53,7 +54,7 @@ from fastols.kernels.staging import (
     split_runs,
     stage_runs,
 )
-from fastols.kernels.state import DIGEST_MODULUS, OFFSET, SHIFT
+from fastols.kernels.state import OFFSET, SHIFT, add_digest
 from fastols.kernels.tiles import (
     TILE_ROWS,
     WEIGHTS,
@@ -66,12 +67,13 @@ from fastols.kernels.tiles import (
 
 # ``unit_error`` is the standard error of a fitted value if σ were 1. ``weight`` is 0 in a row that
 # is not usable. ``outside`` is 1 where a bounded column is out of its bounds, else 0.
-OUTPUTS = (
-    *("fitted", "resid", "unit_error", "weight", "outside"),
-    *("leverage", "std_resid", "student_resid", "cooks_d", "dffits"),
-)
+INFLUENCE = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits")
+OUTPUTS = ("fitted", "resid", "unit_error", "weight", "outside", *INFLUENCE)
 _FITTED, _RESID, _UNIT_ERROR, _WEIGHT, _OUTSIDE = range(5)
 _LEVERAGE, _STD, _STUDENT, _COOKS, _DFFITS, _PROJECTIONS = range(5, 11)
+
+
+_NOTHING_LEFT = 1e-10  # Of the RSS: if deleting a row leaves less, the others fit exactly.
 
 
 class Outputs(NamedTuple):
@@ -124,8 +126,8 @@ def pass_runs(
         out.digests[run] = 0.0
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count = min(TILE_ROWS, starts[run + 1] - start)
-            out.digests[run] += load_weights(rows, 0, start, count, as_vectors(tile), False)[1]
-            out.digests[run] -= where(out.digests[run] >= DIGEST_MODULUS, DIGEST_MODULUS, 0.0)
+            digest = load_weights(rows, 0, start, count, as_vectors(tile), False)[1]
+            out.digests[run] = add_digest(out.digests[run], digest)
             if run_models[run] < 0:
                 for address in out.addresses:
                     for v in range(n_vectors(count)):
@@ -208,11 +210,11 @@ def _put_statistics(
     sigma, df, mean = model.scale[SIGMA], model.scale[DF_RESID], constant(0.0, count)
     if model.columns[0] < 0:
         mean = model.moments[SHIFT, y] + model.moments[OFFSET, y]
-    exact = ((sigma == 0.0) | (sigma != sigma)) & refitted  # The residuals are rounding noise.
+    exact = (model.scale[EXACT] != 0.0) & refitted
     for v in range(n_vectors(count)):
         weight, fit = z[WEIGHTS, v], z[FIT, v]
         h = where(weight != 0.0, weight * z[SPREAD, v], np.nan)
-        alone = (h > NEARLY_ONE) & refitted
+        alone = (h > model.scale[NEARLY_ONE]) & refitted
         resid = where(alone | ((weight != 0.0) & exact), 0.0, z[p, v] - fit)
         _put(outputs[_FITTED], start, count, v, fit + mean)
         _put(outputs[_RESID], start, count, v, resid)
@@ -224,7 +226,7 @@ def _put_statistics(
             inflation = where(alone, np.nan, 1.0 / (1.0 - h))
             std = resid * (1.0 / sigma) * sqrt(weight * inflation)
             left = df - std * std  # The other rows' RSS, over σ².
-            defined = (left > df * (1.0 - NEARLY_ONE)) & (df > 1.0)
+            defined = (left > df * _NOTHING_LEFT) & (df > 1.0)
             student = where(defined, std * sqrt((df - 1.0) / left), np.nan)
             cooks_d = std * std * h * inflation * (1.0 / model.scale[MODEL_RANK])
             _put(outputs[_STD], start, count, v, std)
@@ -272,6 +274,6 @@ def _load_scores(z: Vectors, size: int, model: RowModels, power: int) -> None:
         if power:
             factor /= sqrt(1.0 - h) if power == 1 else 1.0 - h
         # A row that fits itself has no residual, which HC2 and HC3 would divide by zero.
-        factor = where(h > NEARLY_ONE, np.nan if power else 0.0, factor)
+        factor = where(h > model.scale[NEARLY_ONE], np.nan if power else 0.0, factor)
         for j in range(p):
             z[j, v] = where(weight != 0.0, z[j, v] * factor, 0.0)

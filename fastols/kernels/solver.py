@@ -7,7 +7,6 @@ import numpy as np
 from fastols.kernels.compiler import Flags, Floats, Ints, routine
 from fastols.kernels.products import reflect_in
 from fastols.kernels.simd.layouts import (
-    WIDEST_ACROSS,
     constant,
     dot,
     fill_zeros,
@@ -48,10 +47,9 @@ from fastols.kernels.state import (
 )
 from fastols.kernels.threads import EVERYTHING
 from fastols.kernels.triangles import DOUBLE_TOLERANCE, drop_column, regress, rounding_noise
+from fastols.thresholds import THRESHOLDS
 
-# Along ``Solution.summary``. RESIDUAL and EXPLAINED are the roots of those sums of squares.
-# AMPLIFICATION is the most that a column magnifies rounding errors in the cross-products, and
-# ERROR_BOUND is how many roundings the worst estimate may be off, of its size or its error.
+# Along ``Solution.summary``.
 RANK, RESIDUAL, EXPLAINED, AMPLIFICATION, ERROR_BOUND = range(5)
 
 # Along the solver's scratch vectors.
@@ -81,6 +79,42 @@ class Solution(NamedTuple):
     def take(self, models: slice | Ints) -> "Solution":
         return self if models is EVERYTHING else Solution(*[array[models] for array in self])
 
+    def put(self, models: Flags | Ints, other: "Solution") -> None:
+        """Replace some of the fits."""
+        for array, values in zip(self, other, strict=True):
+            array[models] = values
+
+    @property
+    def rank(self) -> Floats:
+        """The number of columns that were kept."""
+        return self.summary[:, RANK]
+
+    @property
+    def residual_norm(self) -> Floats:
+        """The root of the residual sum of squares; 0 if that is only rounding."""
+        return self.summary[:, RESIDUAL]
+
+    @property
+    def explained_norm(self) -> Floats:
+        """The root of the sum of squares that all but the intercept explain."""
+        return self.summary[:, EXPLAINED]
+
+    @property
+    def amplification(self) -> Floats:
+        """The most that a column magnifies rounding errors in the cross-products."""
+        return self.summary[:, AMPLIFICATION]
+
+    @property
+    def error_bound(self) -> Floats:
+        """How many roundings the worst estimate may be off, of its size or its error."""
+        return self.summary[:, ERROR_BOUND]
+
+    @property
+    def root_covariance(self) -> Floats:
+        """R⁻¹, with zeros for the columns that were not kept."""
+        kept = ~np.isnan(self.estimate)
+        return np.where(kept[:, None, :] & kept[:, :, None], self.inverse, 0.0)
+
 
 class _Scratch(NamedTuple):
     tolerance: Vectors  # (p + 1)
@@ -99,12 +133,12 @@ def solve(
     cross-products, which are first replaced by their ``cholesky`` factor.
     """
     size, width = len(columns), states.triangle.shape[1]
-    across, height = width <= WIDEST_ACROSS, width - width % -LANES
+    across, height = width <= THRESHOLDS.widest_across, width - width % -LANES
     shapes = [array.shape[1:] for array in (*states, *out)]
     buffers = new_buffers(across, *shapes, (size,), (size, size), (8, size), (size, height))
-    buffers = State(*buffers[:4]), Solution(*buffers[4:9]), _Scratch(*buffers[9:])
+    spaces = State(*buffers[:4]), Solution(*buffers[4:9]), _Scratch(*buffers[9:])
     redundant = np.empty(0, np.bool_) if redundant is None else redundant
-    solve_models(across, states, columns, tolerance, out, redundant, *buffers)
+    solve_models(across, states, columns, tolerance, out, redundant, *spaces)
 
 
 @in_both_layouts

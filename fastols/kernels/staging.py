@@ -5,12 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.simd.layouts import WIDEST_ACROSS, interleave, lane_index
+from fastols.kernels.simd.layouts import interleave, lane_index
 from fastols.kernels.simd.vectors import LANES, Vector, aligned, lane_numbers, splat, where
 from fastols.kernels.tiles import Rows, new_tile
-
-SHORT_RUN = 48  # Rows.
-WORTH_COMPILING = 256  # Fewer short runs among long ones do not repay a kernel of their own.
+from fastols.thresholds import THRESHOLDS
 
 
 class Stage(NamedTuple):
@@ -21,23 +19,25 @@ class Stage(NamedTuple):
 
 def split_runs(starts: Ints, width: int) -> tuple[Ints, Ints]:
     """The runs that are best taken eight at a time, and the others."""
-    if len(starts) > LANES and width <= WIDEST_ACROSS:
-        short = starts[1:] - starts[:-1] <= SHORT_RUN
-        if np.count_nonzero(short) >= min(len(short), WORTH_COMPILING):
+    if len(starts) > LANES and width <= THRESHOLDS.widest_across:
+        short = starts[1:] - starts[:-1] <= THRESHOLDS.short_run
+        if np.count_nonzero(short) >= min(len(short), THRESHOLDS.worth_compiling):
             return short.nonzero()[0], (~short).nonzero()[0]
     return np.arange(0), np.arange(len(starts) - 1)
 
 
 def interleaved_arrays(count: int) -> tuple[Floats, Ints]:
     """Space for some values of eight runs, and the address of each array."""
-    arrays = aligned(count, (SHORT_RUN + 1) * LANES)
+    arrays = aligned(count, (THRESHOLDS.short_run + 1) * LANES)
     return arrays, arrays.ctypes.data + arrays.strides[0] * np.arange(count)
 
 
 def new_stage(rows: Rows, columns: int) -> Stage:
     inputs, addresses = interleaved_arrays(rows.addresses.shape[1])
     return Stage(
-        inputs, rows._replace(addresses=addresses[None]), new_tile(columns, SHORT_RUN * LANES)
+        inputs,
+        rows._replace(addresses=addresses[None]),
+        new_tile(columns, THRESHOLDS.short_run * LANES),
     )
 
 

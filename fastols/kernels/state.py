@@ -64,28 +64,12 @@ class State(NamedTuple):
         """Scratch space for states of this shape, in a kernel's layout."""
         return State(*new_buffers(across, *[(*models, *array.shape[1:]) for array in self]))
 
-    def of_no_rows(self) -> "State":
-        """One state of this shape."""
-        return State(*[np.zeros((1, *array.shape[1:])) for array in self])
-
     def take(self, models: Any) -> "State":
         return self if models is EVERYTHING else State(*[array[models] for array in self])
-
-    def put(self, models: Any, other: "State") -> None:
-        for array, values in zip(self, other, strict=True):
-            array[models] = values
-
-    @property
-    def size(self) -> int:
-        return len(self.counts)
 
     @property
     def bytes_each(self) -> int:
         return 8 * sum(math.prod(array.shape[1:]) for array in self)
-
-    @property
-    def means(self) -> Floats:
-        return self.moments[:, SHIFT] + self.moments[:, OFFSET]
 
 
 @routine
@@ -135,15 +119,21 @@ def copy(into: State, other: State) -> None:
 
 
 @routine
+def add_digest(digest: Vector, other: Vector) -> Vector:
+    """The digest of two sets of rows."""
+    return digest + other - where(digest + other >= DIGEST_MODULUS, DIGEST_MODULUS, 0.0)
+
+
+@routine
 def merge_moments(into: State, other: State, gap: Vectors) -> Vector:
     """Merge all but the triangles, which then lack only a row: the ``gap`` between the means.
 
     Returns that row's weight, Wa·Wb / (Wa + Wb).
     """
     mine, theirs = into.counts[WEIGHT], other.counts[WEIGHT]
-    for k in range(N_COUNTS):
+    for k in range(DIGEST):
         into.counts[k] += other.counts[k]
-    into.counts[DIGEST] -= where(into.counts[DIGEST] >= DIGEST_MODULUS, DIGEST_MODULUS, 0.0)
+    into.counts[DIGEST] = add_digest(into.counts[DIGEST], other.counts[DIGEST])
     for level in range(len(into.seen)):
         into.seen[level] = maximum(into.seen[level], other.seen[level])
     x, y, heavier = into.moments, other.moments, mine >= theirs

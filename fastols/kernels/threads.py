@@ -9,11 +9,12 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -27,13 +28,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle_pools.clear)
 
 
-def default_threads() -> int:
-    """The cores that this process may use, capped by ``OMP_NUM_THREADS``."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(cores or 1, int(cap)) if cap.isdecimal() and int(cap) else cores or 1
-
-
 def ordered_map(
     work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
 ) -> Iterator[Result]:
@@ -44,11 +38,11 @@ def ordered_map(
         yield from map(work, chain(first, tasks))
         return
     pool = _borrow_pool(threads)
-    pending: deque[Future[Result]] = deque(pool.submit(work, task) for task in first)
+    pending: deque[Future[Result]] = deque(_submit(pool, work, task) for task in first)
     del first
     try:
         for task in tasks:
-            pending.append(pool.submit(work, task))
+            pending.append(_submit(pool, work, task))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
@@ -57,6 +51,30 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
         raise
     _idle_pools[threads] = pool
+
+
+def _submit(pool: ThreadPoolExecutor, work: Callable[..., Result], *task: object) -> Future[Result]:
+    """Start a task. Once the main thread has ended, pools take none, so it is then done here."""
+    try:
+        return pool.submit(work, *task)
+    except RuntimeError:
+        done: Future[Result] = Future()
+        done.set_result(work(*task))
+        return done
+
+
+def interruptibly(work: Callable[[], Result], stop: NDArray[np.bool_]) -> Result:
+    """Run long work on another thread, and set the one flag in ``stop`` on Ctrl-C."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            future = _submit(pool, np.errstate(all="ignore")(work))
+            while not wait(
+                [future], 0.1
+            ).done:  # Polars' signal handler would resume one long wait.
+                pass
+            return future.result()
+        finally:
+            stop[0] = True
 
 
 def _borrow_pool(threads: int) -> ThreadPoolExecutor:

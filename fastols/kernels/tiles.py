@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Floats, Ints, routine
-from fastols.kernels.simd.layouts import Count, constant, n_vectors, totals, within
+from fastols.kernels.compiler import Flags, Floats, Ints, routine
+from fastols.kernels.simd.layouts import Count, constant, fetch, n_vectors, totals, within
 from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
@@ -17,6 +17,7 @@ from fastols.kernels.simd.vectors import (
     by_layout,
     finish_hash,
     load,
+    magnitude,
     mix_hash,
     prefetch,
     splat,
@@ -40,9 +41,11 @@ class Rows(NamedTuple):
     parts: Ints  # (parts, 2)
     first_part: Ints  # (columns + 1)
     first_level: Ints  # (factors + 1): the factors are the first inputs.
+    level_hashes: Floats  # (levels + 1): what stands for each in the digest, and then for none.
     weight_input: int  # -1 for none
     fixed_inputs: int  # The inputs and the columns before these are alike in all variants.
     fixed_columns: int
+    met_invalid: Flags  # Empty; or one flag, to drop invalid rows and be set if there are any.
 
 
 # A tile's last rows hold the weights and their roots, and what the fixed inputs gave toward those.
@@ -64,6 +67,7 @@ def load_weights(
     ``again`` says that the tile last held these rows, in another variant.
     """
     addresses, fixed = rows.addresses[variant], rows.fixed_inputs
+    n_factors = len(rows.first_level) - 1
     used, digest, changed = splat(0.0), splat(0.0), splat(0.0)
     for v in range(n_vectors(count)):
         at, inside = start + v * LANES, within(count, v)
@@ -73,9 +77,12 @@ def load_weights(
             weight = where(inside, 1.0, 0.0)
             if rows.weight_input >= 0:
                 weight = load(addresses[rows.weight_input], at, inside)
-            weight, hashed = _scan(addresses[:fixed], at, inside, weight, splat(0.0))
+            weight, hashed = _scan_factors(rows, at, inside, weight)
+            weight, hashed = _scan(addresses[n_factors:fixed], at, inside, weight, hashed)
             tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v] = weight, hashed
         weight, hashed = _scan(addresses[fixed:], at, inside, weight, hashed)
+        if len(rows.met_invalid):
+            weight = _without_invalid(addresses, at, weight, rows.met_invalid)
         used += where(weight != 0.0, 1.0, 0.0)
         digest += where(inside, finish_hash(hashed), 0.0)
         changed = where(weight != tile[WEIGHTS, v], 1.0, changed)
@@ -96,6 +103,29 @@ def _scan(
         complete &= x == x
         hashed = mix_hash(hashed, x)
     return where(complete, weight, 0.0), hashed
+
+
+@routine
+def _scan_factors(rows: Rows, at: int, inside: Vector, weight: Vector) -> tuple[Vector, Vector]:
+    """The same for the factors' codes, each of which is hashed as its level."""
+    hashed, none = splat(0.0), len(rows.level_hashes) - 1
+    for factor in range(len(rows.first_level) - 1):
+        code = load(rows.addresses[0, factor], at, inside)
+        level = where(code + rows.first_level[factor] < none, code + rows.first_level[factor], none)
+        hashed = mix_hash(hashed, fetch(address_of(rows.level_hashes), level))
+        weight = where(code == code, weight, 0.0)
+    return weight, hashed
+
+
+@routine
+def _without_invalid(addresses: Ints, at: int, weight: Vector, met: Flags) -> Vector:
+    """Zero the weight where it is negative or an input is infinite, and say if there is such a row."""
+    invalid = weight < 0.0
+    for address in addresses:
+        invalid |= magnitude(load(address, at, weight != 0.0)) == np.inf
+    if anywhere(invalid):
+        met[0] = True
+    return where(invalid, 0.0, weight)
 
 
 @routine

@@ -39,8 +39,7 @@ from fastols.kernels.state import (
     state_of,
     view_state,
 )
-
-_MOST_SUFFIX_BYTES = 2**21
+from fastols.thresholds import THRESHOLDS
 
 
 class _Scratch(NamedTuple):
@@ -64,7 +63,7 @@ def slide(
     """
     bounds, edges = np.array([starts, stops], np.float64), np.empty(len(starts) + 1)
     n_stretches, longest = find_stretches(bounds, edges)
-    across = 2 * n_stretches > LANES and LANES * longest * out.bytes_each <= _MOST_SUFFIX_BYTES
+    across = 2 * n_stretches > LANES and LANES * longest * out.bytes_each <= THRESHOLDS.suffix_bytes
     gap = new_buffers(across, out.moments.shape[2:])[0]
     suffixes = out.buffers(across, longest) if across else out
     buffers = _Scratch(singles.buffers(across), out.buffers(across), suffixes, gap)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError
+from fastols.estimators.covariance import CLASSICAL
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View
 from fastols.estimators.status import STATUSES
@@ -19,7 +20,6 @@ from fastols.formula.variables import Variable
 from fastols.io.arrays import buffer_of, contiguous, printable
 from fastols.io.printing import show
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.state import HIGH, LOW
 from fastols.results import model_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.rows.doubles import doubles
@@ -100,12 +100,12 @@ class OneModel(Models):
     @property
     def is_weighted(self) -> bool:
         """Whether the rows have weights."""
-        return self.catalogue.call.weights is not None
+        return self.catalogue.spec.weights is not None
 
     @property
     def has_classical_errors(self) -> bool:
         """Whether the covariance is the classical one."""
-        return self.catalogue.call.vcov == "classical"
+        return self.catalogue.spec.covariance == CLASSICAL
 
     @property
     def formula(self) -> Formula:
@@ -120,7 +120,8 @@ class OneModel(Models):
     def range_of(self, node: Node) -> Floats | None:
         """The least and the greatest value of an expression, if it is a column of the design."""
         column = self.design.position.get((Part(node),))
-        return None if column is None else self.fitted.state.moments[0, [LOW, HIGH], column]
+        states = self.fitted.states
+        return None if column is None else np.array([states.low[0, column], states.high[0, column]])
 
     @cached_property
     def title(self) -> str:
@@ -135,7 +136,7 @@ class OneModel(Models):
         """An expression, with this model's alternative in the place of each(…)."""
         if node.kind != "each":
             return node
-        return self.design.alternatives(str(node.value), self.fitted.lane.tolist())[0]
+        return self.design.alternatives(str(node.value), self.fitted.variant.tolist())[0]
 
     @property
     def response(self) -> Node:
@@ -168,7 +169,7 @@ class OneModel(Models):
     def type_of(self, node: Node) -> pa.DataType | None:
         """The type of the column that a node names, or ``None`` for any other expression."""
         node = self.resolved(node)
-        return self.catalogue.call.schema.field(node.value).type if node.kind == "name" else None
+        return self.catalogue.spec.schema.field(node.value).type if node.kind == "name" else None
 
     def require_estimates(self) -> None:
         """Raise if there is nothing to plot."""
@@ -179,7 +180,8 @@ class OneModel(Models):
     def rows(self) -> dict[str | Input, np.ndarray]:
         """The usable rows: ``row`` (in the input), ``augment``'s values, predictors and factors."""
         row_pass = RowPass(self.fitted, self.catalogue.keys, _ROW_VALUES)
-        pieces = list(row_pass.reread_each(self.catalogue.reading(), "Plotting", self._usable))
+        blocks = row_pass.blocks(self.catalogue.data(), self.catalogue.spec.executor(), 0)
+        pieces = list(row_pass.reread_each(blocks, "Plotting", self._usable))
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
     def _usable(self, view: View) -> dict[str | Input, np.ndarray]:
@@ -231,6 +233,6 @@ class ManyModels(Models):
     @property
     def title(self) -> str:
         """The formula, and the columns that make the groups."""
-        parts, by = self.catalogue.parts, self.catalogue.call.by
+        parts, by = self.catalogue.parts, self.catalogue.spec.by
         formula = parts[0].model.formula.text if len(parts) == 1 else f"{len(parts)} formulas"
         return f"{formula}, by {', '.join(by)}" if by else formula

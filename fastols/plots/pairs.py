@@ -23,14 +23,14 @@ from fastols.io.printing import within_calendar
 from fastols.io.scans import Wanted
 from fastols.io.sources import open_source
 from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.threads import default_threads
+from fastols.machine import default_threads
 from fastols.plots import canvas
 from fastols.plots.canvas import ACCENT, COLOURS, MAIN, MOST_PANELS, label
 from fastols.plots.thinning import bin_edges, box, visible
-from fastols.results.catalogue import listed
-from fastols.rows.data import Reading
+from fastols.results.keyed import as_list
+from fastols.rows.data import Data
 from fastols.rows.doubles import doubles
-from fastols.rows.progress import Progress
+from fastols.rows.executor import Executor
 
 _MOST_LEVELS = 20
 
@@ -45,33 +45,29 @@ class _Column(NamedTuple):
 
 def plot_pairs(data: Any, columns: Any, color: str | None) -> Figure:
     """A matrix of each column against each other, with their histograms on its diagonal."""
-    source = open_source(data, [one for one in (*listed(columns), color) if isinstance(one, str)])
+    source = open_source(data, [one for one in (*as_list(columns), color) if isinstance(one, str)])
     names = Names(source.names)
     coloured = [] if color is None else names.find_all([color])
     chosen = source.numeric_columns(coloured) if columns is None else names.find_all(columns)
     if not 2 <= len(chosen) <= MOST_PANELS:
         raise DataError(f"pairs draws 2 to {MOST_PANELS} columns, not {len(chosen)}. Name those.")
-    reading = _reading(source, list(dict.fromkeys([*chosen, *coloured])))
-    table = reading.scan.whole(reading.ordered)
+    opened = Data.open(source, Wanted(list(dict.fromkeys([*chosen, *coloured]))))
+    table = opened.scan.whole(opened.ordered)
     if not table.num_rows:
         raise DataError("There are no rows to plot.")
     found = [
         _Column(name, doubles(contiguous(table.column(name))))
-        if reading.kinds[name] in NUMERIC
-        else _factor(reading, table, name, _MOST_LEVELS)
+        if opened.kinds[name] in NUMERIC
+        else _factor(opened, table, name, _MOST_LEVELS)
         for name in chosen
     ]
     correlation = _correlations(table, found)
     if not coloured:
         return _draw_matrix(found, correlation, None)
-    return _draw_matrix(found, correlation, _factor(reading, table, coloured[0], len(COLOURS)))
+    return _draw_matrix(found, correlation, _factor(opened, table, coloured[0], len(COLOURS)))
 
 
-def _reading(source: Any, names: Sequence[str]) -> Reading:
-    return Reading(source, Wanted(names), [], None, default_threads(), Progress(None))
-
-
-def _factor(reading: Reading, table: pa.Table, name: str, most: int) -> _Column:
+def _factor(opened: Data, table: pa.Table, name: str, most: int) -> _Column:
     values = canonical(contiguous(table.column(name)))
     if kind_of_type(values.type) == "other":
         raise DataError(f"{shorten(name)} is not a number, text, date or boolean. Cast it first.")
@@ -81,7 +77,7 @@ def _factor(reading: Reading, table: pa.Table, name: str, most: int) -> _Column:
             f"{shorten(name)} has {len(levels):,} levels, and at most {most} can be told apart. "
             "Leave it out, or merge some."
         )
-    order = reading.scan.categories.get(name)
+    order = opened.scan.categories.get(name)
     levels = levels.sort() if order is None else order.filter(pc.is_in(order, value_set=levels))
     codes = doubles(pc.index_in(values, value_set=levels))
     return _Column(name, codes, list(map(level_label, within_calendar(levels).to_pylist())))
@@ -93,7 +89,9 @@ def _correlations(table: pa.Table, columns: Sequence[_Column]) -> dict[tuple[int
     if len(places) < 2:
         return {}
     numeric = [columns[place].name for place in places]
-    _, found = correlations(_reading(open_source(table), numeric), numeric)
+    _, found = correlations(
+        Data.open(open_source(table), Wanted(numeric)), Executor(default_threads()), numeric
+    )
     return dict(zip(combinations(places, 2), found["r"][0], strict=True))
 
 

@@ -2,124 +2,210 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from itertools import chain, combinations, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
-from fastols.estimators.fitted import Fitted
-from fastols.estimators.ols import Request, fit_formulas
+from fastols.estimators.family import Family, number_models
+from fastols.estimators.passes import Addition, reduce_formulas
+from fastols.estimators.spec import Spec
 from fastols.formula.design import Design, Levels, Model, build_models
 from fastols.formula.expressions import Kind
+from fastols.formula.terms import Formula
+from fastols.groups.index import number_keys
 from fastols.groups.keys import Keys
 from fastols.io.arrays import is_text, plain_type
 from fastols.io.matching import Matched
 from fastols.io.scans import Source
 from fastols.io.sources import open_source
-from fastols.kernels.state import State
-from fastols.results.catalogue import Call, Catalogue
-from fastols.results.prediction import cast_key
+from fastols.results.batches import Batch, digest_of, is_new, share_rows
+from fastols.results.catalogue import Catalogue
+from fastols.results.keyed import cast_key
 from fastols.rows.levels import in_order, with_baseline
 from fastols.rows.loader import Loader
-from fastols.states.merge import Reduced, merge_reduced
+from fastols.states.merge import Reduced, merge
+from fastols.states.states import Triangles
+
+_DROPPED_INVALID = (
+    "Some new rows have an infinity, an undefined transform or a negative weight. They were left "
+    "out, and are counted in n_dropped."
+)
 
 
-def check_mergeable(catalogue: Catalogue) -> None:
-    groups = np.flatnonzero(np.bincount(catalogue.parts[0].group))
-    for part in catalogue.parts:
-        whole = np.array_equal(part.group, groups.repeat(part.model.design.n_variants))
-        reasons = {
-            "has robust errors, which depend on every row's residual": part.sandwich is not None,
-            "learnt center(), scale() or poly() from its rows": bool(part.model.design.learnt),
-            "comes from a search, which more rows could change": part.selected,
-            "was narrowed to some of a group's models": not whole,
-        }
-        for reason in filter(reasons.get, reasons):
-            raise DataError(f"Cannot merge a fit that {reason}. Fit all the rows at once instead.")
+class _Piece(NamedTuple):
+    """What a merge takes of a fit, or of new rows: a model and its states for each formula."""
+
+    spec: Spec
+    keys: Keys
+    categories: Mapping[str, pa.Array]
+    models: Sequence[Model]
+    states: Sequence[Triangles]
 
 
-def add_rows(catalogue: Catalogue, data: Any) -> Catalogue:
-    """Fit more rows with the same formulas, options and baselines, and merge them in."""
-    check_mergeable(catalogue)
-    if catalogue.narrowed:
+def _piece_of(catalogue: Catalogue) -> _Piece:
+    """The states of a fit. Raises if they do not say all that there is to say of its rows."""
+    catalogue.spec.require("merge")
+    parts = catalogue.parts
+    groups = np.flatnonzero(np.bincount(parts[0].group))
+    states = []
+    for part in parts:
+        design, copies = (
+            part.model.design,
+            part.size // max(1, len(groups) * part.model.design.n_variants),
+        )
+        if design.learnt:
+            raise DataError(
+                "Cannot merge a fit that learnt a transform, such as center(), from its rows. "
+                "Fit all the rows at once instead."
+            )
+        if not np.array_equal(part.group, groups.repeat(copies * design.n_variants)):
+            raise DataError(
+                "Cannot merge a fit that was narrowed to some of a group's models. "
+                "Fit all the rows at once instead."
+            )
+        # An estimator may have made several models of each state.
+        first = np.arange(part.size) // design.n_variants % max(copies, 1) == 0
+        states.append(part.states if copies < 2 else part.states.take(first))
+    models = [part.model for part in parts]
+    return _Piece(catalogue.spec, catalogue.keys.take(groups), catalogue.categories, models, states)
+
+
+def add_rows(catalogue: Catalogue, rows: Any, name: str | None) -> tuple[Catalogue, list[str]]:
+    """A fit with a batch of rows merged in, under the same baselines; and any notes for its warning."""
+    spec, old = catalogue.spec, _piece_of(catalogue)
+    if catalogue.narrowed_by:
         raise DataError(
             "A group that filter() left out would come back with only the new rows. Add rows first."
         )
-    call = catalogue.call
-    source = Matched(open_source(data, call.wanted.columns), call.schema, call.by)
-    reading = call.reading(source)
-    reading.scan.categories |= catalogue.categories
-    levels = {part.model.formula: part.model.design.levels for part in catalogue.parts}
-    keys, parts = fit_formulas(
-        Request(reading, call.weights, (), call.min_obs, levels), list(levels)
+    source = Matched(open_source(rows, spec.wanted.columns), spec.schema, spec.by)
+    new, dropped_invalid = _reduce_more(old, source)
+    numbered = [(*number_models(new.keys.size, own.size), own) for own in new.states]
+    batch = Batch(name, digest_of(new.keys, numbered))
+    if not is_new(batch, catalogue.batches):
+        return catalogue, []
+    merged = replace(
+        _merged([old, new]),
+        merged_paths=[*catalogue.paths, *source.paths],
+        merged_batches=[*catalogue.batches, batch],
     )
-    return merge_catalogues(
-        [catalogue, Catalogue(call, keys, reading.scan.categories, parts, source)]
-    )
+    return merged, [_DROPPED_INVALID] * dropped_invalid
 
 
-def _describe(catalogue: Catalogue) -> dict[str, object]:
-    call, formulas = catalogue.call, [part.model.formula for part in catalogue.parts]
+def _reduce_more(old: _Piece, source: Source) -> tuple[_Piece, bool]:
+    """The states of further rows, and whether any were left out as invalid."""
+    spec, data = old.spec, old.spec.open(source)
+    data.scan.categories.update(old.categories)
+    levels = {
+        model.formula: {factor: model.design.levels[factor] for factor in model.factors}
+        for model in old.models
+    }
+    addition = Addition(levels, met_invalid=np.zeros(1, np.bool_))
+    families, _ = reduce_formulas(
+        spec.of_formulas(list(levels)), data, spec.executor(), False, addition
+    )
+    found: dict[Formula, tuple[Model, Triangles]] = {}
+    for family in families:
+        if (overflowed := family.states.is_invalid).any():  # A product of finite values can.
+            family.states.drop_rows(overflowed)
+            addition.met_invalid[0] = True
+        found |= {model.formula: (model, family.states) for model in family.models}
+    models, states = zip(*map(found.__getitem__, levels), strict=True)
+    piece = _Piece(spec, families[0].keys, data.scan.categories, models, states)
+    return piece, bool(addition.met_invalid[0])
+
+
+def _describe(spec: Spec) -> dict[str, object]:
     return {
-        "formulas": [(one.response, one.terms, one.intercept, one.each) for one in formulas],
-        "by": list(call.by),
-        "weights": call.weights,
-        "subset": call.subset,
-        "min_obs": call.min_obs,
+        "formulas": [(one.response, one.terms, one.intercept, one.each) for one in spec.formulas],
+        "estimator": spec.estimator,
+        "vcov": spec.covariance,
+        "by": list(spec.by),
+        "weights": spec.weights,
+        "subset": spec.subset,
+        "min_obs": spec.min_obs,
     }
 
 
 def merge_catalogues(catalogues: Sequence[Catalogue]) -> Catalogue:
-    first = catalogues[0]
+    """The fit of all the rows of some fits."""
+    pieces, first = list(map(_piece_of, catalogues)), _describe(catalogues[0].spec)
     for catalogue in catalogues:
-        check_mergeable(catalogue)
-        for name, value in _describe(catalogue).items():
-            if value != _describe(first)[name]:
+        for name, value in _describe(catalogue.spec).items():
+            if value != first[name]:
                 raise DataError(f"Cannot merge fits that differ in their {name}. Fit them alike.")
-    filled = [catalogue for catalogue in catalogues if len(catalogue)] or [first]
-    categories = _merged_categories(filled)
+    batches = [batch for catalogue in catalogues for batch in catalogue.batches]
+    if len({batch.digest for batch in batches}) < len(batches):
+        _refuse_shared_rows(catalogues, pieces)
+    return replace(
+        _merged(pieces),
+        narrowed_by=frozenset().union(*(catalogue.narrowed_by for catalogue in catalogues)),
+        merged_paths=[path for catalogue in catalogues for path in catalogue.paths],
+        merged_batches=list(dict.fromkeys(batches)),
+    )
+
+
+def _refuse_shared_rows(catalogues: Sequence[Catalogue], pieces: Sequence[_Piece]) -> None:
+    """Two fits may record one batch only if ``filter`` has left them no group in common."""
+    schema = _merged_schema(pieces)
+    for a, b in combinations(range(len(pieces)), 2):
+        if share_rows(catalogues[a].batches, catalogues[b].batches):
+            keys = [_keys(pieces[k], schema) for k in (a, b)]
+            if number_keys(keys)[0].size < keys[0].size + keys[1].size:
+                raise DataError(
+                    f"Fits {a} and {b} of the list hold the same batch of rows, which would count "
+                    "twice. Combine fits of different rows."
+                )
+
+
+def _merged(pieces: Sequence[_Piece]) -> Catalogue:
+    first = pieces[0].spec
+    pieces = [piece for piece in pieces if piece.keys.size] or pieces[:1]
+    categories, schema = _merged_categories(pieces), _merged_schema(pieces)
     models = [
-        _merged_model(parts, categories, first.call.weights)
-        for parts in zip(*(one.parts for one in filled), strict=True)
-    ]
-    schema = _merged_schema(filled)
-    pieces = [
-        Reduced(
-            _keys(one, schema),
-            [_restated(part, model.design) for part, model in zip(one.parts, models, strict=True)],
+        _merged_model(
+            [piece.models[k] for piece in pieces],
+            [piece.states[k] for piece in pieces],
+            categories,
+            first.weights,
         )
-        for one in filled
+        for k in range(len(first.formulas))
     ]
-    call = replace(first.call, schema=schema)
-    merged = merge_reduced(pieces, True, call.threads, list(map(categories.get, call.by)))
-    paths = [path for catalogue in catalogues for path in catalogue.paths]
-    return replace(solved(call, merged, models, categories), merged_paths=paths)
+    designs = [model.design for model in models]
+    reduced = (
+        Reduced(_keys(piece, schema), list(map(_restated, piece.models, piece.states, designs)))
+        for piece in pieces
+    )
+    spec = replace(first, formulas=[model.formula for model in models], schema=schema)
+    merged = merge(reduced, spec.threads, lambda: list(map(categories.get, spec.by)))
+    return estimated(spec, merged, models, categories)
 
 
-def solved(
-    call: Call,
-    reduced: Reduced,
+def estimated(
+    spec: Spec,
+    reduced: Reduced[Triangles],
     models: Sequence[Model],
     categories: Mapping[str, pa.Array],
     source: Source | None = None,
 ) -> Catalogue:
-    """The catalogue of some factored states, whose keys are sorted."""
-    keys, states = reduced
+    """The catalogue of some merged states, whose keys are sorted."""
+    executor = spec.executor()
     with np.errstate(all="ignore"):
         parts = [
-            Fitted.solve(model, state, call.min_obs, call.threads).numbered(keys.size)
-            for model, state in zip(models, states, strict=True)
+            spec.estimator.estimate(spec, Family(reduced.keys, [model], states), model, executor)
+            for model, states in zip(models, reduced.states, strict=True)
         ]
-    return Catalogue(call, keys, categories, parts, source)
+    return Catalogue(spec, reduced.keys, categories, parts, source)
 
 
-def _merged_categories(catalogues: Sequence[Catalogue]) -> dict[str, pa.Array]:
+def _merged_categories(pieces: Sequence[_Piece]) -> dict[str, pa.Array]:
     """The first fit's order, then any further keys or categories."""
-    merged = dict(catalogues[0].categories)
-    for other in catalogues[1:]:
-        keys = dict(zip(other.call.by, other.keys.columns, strict=True))
+    merged = dict(pieces[0].categories)
+    for other in pieces[1:]:
+        keys = dict(zip(other.spec.by, other.keys.columns, strict=True))
         for name, known in merged.items():
             further = (found[name] for found in (other.categories, keys) if name in found)
             alike = [cast_key(values, known.type, name)[0] for values in further]
@@ -127,12 +213,12 @@ def _merged_categories(catalogues: Sequence[Catalogue]) -> dict[str, pa.Array]:
     return merged
 
 
-def _merged_schema(catalogues: Sequence[Catalogue]) -> pa.Schema:
+def _merged_schema(pieces: Sequence[_Piece]) -> pa.Schema:
     """The first fit's types, but wider for a key that they cannot hold."""
-    schema = catalogues[0].call.schema
-    for place, name in enumerate(catalogues[0].call.by):
-        own = catalogues[0].keys.columns[place].type
-        columns = [one.keys.columns[place] for one in catalogues]
+    schema = pieces[0].spec.schema
+    for place, name in enumerate(pieces[0].spec.by):
+        own = pieces[0].keys.columns[place].type
+        columns = [one.keys.columns[place] for one in pieces]
         if not all(cast_key(column, own, name)[1].all() for column in columns):
             wide = _common_type([column.type for column in columns], name)
             schema = schema.set(schema.get_field_index(name), pa.field(name, wide))
@@ -150,11 +236,10 @@ def _common_type(kinds: Sequence[pa.DataType], name: str) -> pa.DataType:
         raise DataError(f"The keys {shorten(name)} are {listed}. Cast them alike.") from None
 
 
-def _keys(catalogue: Catalogue, schema: pa.Schema) -> Keys:
-    part = catalogue.parts[0]
-    keys = catalogue.keys.take(part.group[:: part.model.design.n_variants])
+def _keys(piece: _Piece, schema: pa.Schema) -> Keys:
+    keys = piece.keys
     columns = []
-    for name, column in zip(catalogue.call.by, keys.columns, strict=True):
+    for name, column in zip(piece.spec.by, keys.columns, strict=True):
         columns.append(cast_key(column, plain_type(schema.field(name).type), name)[0])
         if column.type != columns[-1].type and len(pc.unique(columns[-1])) < len(pc.unique(column)):
             raise DataError(
@@ -165,25 +250,32 @@ def _keys(catalogue: Catalogue, schema: pa.Schema) -> Keys:
 
 
 def _merged_model(
-    parts: Sequence[Fitted], categories: Mapping[str, pa.Array], weights: str | None
+    models: Sequence[Model],
+    states: Sequence[Triangles],
+    categories: Mapping[str, pa.Array],
+    weights: str | None,
 ) -> Model:
-    first = parts[0].model
+    first = models[0]
     kinds: dict[str, Kind] = dict(first.kinds)
-    for part in parts[1:]:
+    for model in models[1:]:
         for name in first.formula.columns:
-            if {kinds[name], part.model.kinds[name]} == {"number", "single"}:
+            if {kinds[name], model.kinds[name]} == {"number", "single"}:
                 kinds[name] = "single"
-            elif kinds[name] != part.model.kinds[name]:
+            elif kinds[name] != model.kinds[name]:
                 raise DataError(
                     f"Cannot merge fits in which {shorten(name)} has different types. Cast it alike."
                 )
-    return build_models([first.formula], kinds, _merged_levels(parts, categories), weights)[0]
+    return build_models(
+        [first.formula], kinds, _merged_levels(models, states, categories), weights
+    )[0]
 
 
-def _merged_levels(parts: Sequence[Fitted], categories: Mapping[str, pa.Array]) -> Levels:
+def _merged_levels(
+    models: Sequence[Model], states: Sequence[Triangles], categories: Mapping[str, pa.Array]
+) -> Levels:
     merged = {}
-    for factor in parts[0].model.factors:
-        own = [levels for part in parts if (levels := part.model.design.levels[factor])]
+    for factor in models[0].factors:
+        own = [levels for model in models if (levels := model.design.levels[factor])]
         if len(baselines := list(dict.fromkeys(levels[0] for levels in own))) > 1:
             raise DataError(
                 f"Cannot merge fits whose baselines of {shorten(factor.label)} differ: "
@@ -194,32 +286,24 @@ def _merged_levels(parts: Sequence[Fitted], categories: Mapping[str, pa.Array]) 
             merged[factor] = own[0] if own else ()
         else:
             order = categories.get(str(factor.expression.value))
-            merged[factor] = with_baseline(
-                in_order((level for levels in own for level in levels), order), baselines[0]
+            used = (
+                compress(
+                    model.design.levels[factor],
+                    some.seen[:, model.design.level_slices[factor]].sum(axis=0),
+                )
+                for model, some in zip(models, states, strict=True)
             )
+            merged[factor] = with_baseline(in_order(chain(own[0], *used), order), baselines[0])
     return merged
 
 
-def _restated(part: Fitted, design: Design) -> State:
-    """A state in the columns of another design. Those for a level that it never saw are zero."""
-    own, state = part.model.design, part.state
+def _restated(model: Model, states: Triangles, design: Design) -> Triangles:
+    """A model's states in the columns of another design. Those for a level that it never saw are zero."""
+    own = model.design
     if own.position == design.position and own.levels == design.levels:
-        return state
-    restated = Loader(design).new_state(state.size)
-    places = np.array([own.position.get(column, -1) for column in design.position])
-    restated.counts[:] = state.counts
-    restated.moments[:] = np.where(places < 0, 0.0, state.moments[:, :, places])
-    restated.seen[:] = 0.0
-    for factor, levels in design.levels.items():
-        codes = [
-            design.level_slices[factor].start + levels.index(level) for level in own.levels[factor]
-        ]
-        restated.seen[:, codes] = state.seen[:, own.level_slices[factor]]
-    places = places[: len(design.columns)]
-    root = np.where(
-        places < 0, 0.0, np.nan_to_num(state.triangle[:, :, places], posinf=0, neginf=0)
-    )
-    restated.triangle[:] = np.linalg.qr(
-        np.pad(root, ((0, 0), (0, max(0, len(places) - root.shape[1])), (0, 0))), mode="r"
-    )
-    return restated
+        return states
+    listed = [(factor, level) for factor, levels in own.levels.items() for level in levels]
+    place = {pair: code for code, pair in enumerate(listed)}
+    levels = [place.get((one, level), -1) for one, some in design.levels.items() for level in some]
+    columns = [own.position.get(column, -1) for column in design.position]
+    return states.rearranged(Loader(design).shape, np.array(columns), np.array(levels, np.int64))

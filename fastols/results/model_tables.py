@@ -13,21 +13,20 @@ from fastols.estimators.status import STATUSES
 from fastols.formula.design import Model, level_label
 from fastols.formula.hypotheses import read_hypotheses
 from fastols.formula.terms import term_source
-from fastols.groups.runs import group_rows, stable_order
+from fastols.groups.runs import stable_order
 from fastols.inference import anova as sums
 from fastols.inference import curves, diagnosis, wald
-from fastols.inference.coefficients import STATISTICS, coefficient_statistics, covariance
-from fastols.inference.distributions import adjust_p_values
+from fastols.inference.coefficients import STATISTICS, Statistic, coefficient_statistics, covariance
 from fastols.inference.goodness import fit_statistics
-from fastols.io.arrays import contiguous, from_numpy
+from fastols.inference.multiplicity import Adjustment, adjust_p_values
+from fastols.io.arrays import buffer_of, contiguous, from_numpy
 from fastols.io.tables import Column, Labels, Whole, to_arrow
 from fastols.kernels.compiler import Floats
-from fastols.kernels.state import DROPPED
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.rows.doubles import doubles
 
 # A column of diagnose() is flagged above or below these.
-FLAGGED_ABOVE = {"max_vif": 5.0, "max_cooks_d": 1.0}
+FLAGGED_ABOVE = {"max_vif": 5.0, "max_leverage": np.nextafter(1.0, 0.0), "max_cooks_d": 1.0}
 FLAGGED_BELOW = {"jarque_bera_p": 0.01, "breusch_pagan_p": 0.01, "reset_p": 0.01}
 
 
@@ -51,13 +50,15 @@ def named(
     return columns
 
 
-def coef(fitted: Fitted, value: str, prefix: str) -> Entries:
+def coef(fitted: Fitted, value: Statistic, prefix: str) -> Entries:
+    """A column for each coefficient, holding one statistic."""
     values = coefficient_statistics(fitted, [value], 0.95)[value]
     columns = named([prefix + name for name in fitted.model.names], values.T, ["status"])
     return Entries({**columns, "status": Labels(fitted.status, STATUSES)})
 
 
 def check_terms(terms: Sequence[str], models: Sequence[Model]) -> None:
+    """Refuse a name that is no coefficient or term of any of the models."""
     known = [
         name for model in models for name in (*model.names, *(term.label for term in model.terms))
     ]
@@ -67,6 +68,7 @@ def check_terms(terms: Sequence[str], models: Sequence[Model]) -> None:
 
 
 def tidy(fitted: Fitted, level: float, terms: Sequence[str] | None) -> Entries:
+    """A row for each coefficient, or for those of some terms."""
     picked: Any = slice(None)
     if terms is not None:
         listed = enumerate(fitted.model.coefficients)
@@ -75,16 +77,26 @@ def tidy(fitted: Fitted, level: float, terms: Sequence[str] | None) -> Entries:
     columns = {
         "term": _cycled(names, fitted.size),
         **coefficient_statistics(fitted, STATISTICS, level, picked),
+        **{name: values[:, picked] for name, values in fitted.by_coefficient.items()},
         "status": Labels(fitted.status.repeat(len(names)), STATUSES),
     }
     return Entries(columns, len(names), fitted.included[:, picked] if fitted.selected else None)
 
 
-def with_adjusted(table: pa.Table, method: str) -> pa.Table:
-    """Add ``p_adjusted`` to a tidy table, taking each coefficient's tests as one family."""
+def with_adjusted(table: pa.Table, method: Adjustment, n_models: int) -> pa.Table:
+    """Add ``p_adjusted`` to the tidy table of some models.
+
+    A coefficient that is in every one of several models is a family of tests, and so is the
+    intercept. All the others are one family.
+    """
     p, adjusted = doubles(contiguous(table.column("p_value"))), np.empty(table.num_rows)
-    runs = group_rows([contiguous(table.column("term"))], table.num_rows)
-    for rows in np.split(stable_order(runs.of_rows()), runs.starts[1:-1]):
+    terms = contiguous(table.column("term"))
+    codes, names = buffer_of(terms.indices, np.int32), terms.dictionary.to_pylist()
+    own = np.bincount(codes, minlength=len(names)) == (n_models if n_models > 1 else -1)
+    families = np.where(
+        own | np.array([name == "Intercept" for name in names], bool), np.arange(len(names)) + 1, 0
+    )[codes]
+    for rows in np.split(stable_order(families), np.unique(np.bincount(families).cumsum())):
         adjusted[rows] = adjust_p_values(p[rows], method)
     names = ["p_adjusted_" if name == "p_adjusted" else name for name in table.column_names]
     table = table if names == table.column_names else table.rename_columns(names)
@@ -92,14 +104,17 @@ def with_adjusted(table: pa.Table, method: str) -> pa.Table:
 
 
 def glance(fitted: Fitted) -> Entries:
+    """The status, counts and statistics of fit."""
     columns = {
         **({"formula": chosen_formulas(fitted)} if fitted.selected else {}),
         "status": Labels(fitted.status, STATUSES),
         "nobs": fitted.nobs.astype(np.int64),
-        "n_dropped": fitted.state.counts[:, DROPPED].astype(np.int64),
+        "n_dropped": fitted.states.n_dropped.astype(np.int64),
         "df_model": Whole(fitted.df_model),
         "df_resid": Whole(fitted.df_resid),
         **fit_statistics(fitted),
+        **{name: Whole(values) for name, values in fitted.counts.items()},
+        **fitted.statistics,
     }
     return Entries(columns)
 
@@ -115,6 +130,7 @@ def _text_where(condition: np.ndarray, text: Any) -> pa.Array:
 
 
 def chosen_formulas(fitted: Fitted) -> pa.Array:
+    """The formula that a search chose for each model."""
     formula = fitted.model.formula
     chosen = sums.included_terms(fitted).T
     pieces = [
@@ -131,6 +147,7 @@ def chosen_formulas(fitted: Fitted) -> pa.Array:
 
 
 def cov(fitted: Fitted) -> Entries:
+    """The covariance matrix, with a row for each coefficient."""
     names = fitted.model.names
     columns = named(
         names, covariance(fitted).reshape(fitted.size * len(names), len(names)).T, ["term"]
@@ -158,24 +175,27 @@ def _by_term(
 
 
 def anova(fitted: Fitted, kind: int | str) -> Entries:
+    """A row for each source of variation."""
     return _by_term(fitted, *sums.anova(fitted, kind), of_terms=kind != "overall")
 
 
 def vif(fitted: Fitted) -> Entries:
+    """A row for each term."""
     return _by_term(
         fitted, [term.label for term in fitted.model.terms], sums.variance_inflation(fitted)
     )
 
 
 def wald_test(fitted: Fitted, hypotheses: Sequence[str]) -> Entries:
+    """The joint test of some hypotheses."""
     result = wald.wald_test(fitted, read_hypotheses(hypotheses, fitted.model))
     return Entries({**result, "df": Whole(result["df"])})
 
 
 def diagnose(catalogue: Catalogue) -> pa.Table:
-    """The whole table, as it needs the rows and the keys."""
-    reading, keys = catalogue.reading(), catalogue.keys
-    return catalogue.table(lambda part: _flagged(part, diagnosis.diagnose(reading, keys, part)))
+    """The table of ``diagnose``: whole, as it needs the rows and the keys."""
+    rows = catalogue.data(), catalogue.spec.executor(), catalogue.keys
+    return catalogue.table(lambda part: _flagged(part, diagnosis.diagnose(*rows, part)))
 
 
 def _flagged(fitted: Fitted, found: dict[str, Floats]) -> Entries:
@@ -190,6 +210,7 @@ def _flagged(fitted: Fitted, found: dict[str, Floats]) -> Entries:
 
 
 def lines(fitted: Fitted, x: str) -> Entries:
+    """The line in a predictor for each combination of levels."""
     found, factors = curves.lines(fitted, x), fitted.model.factors
     grid, columns = curves.level_grid(factors, fitted), dict[str, Column]()
     for factor, codes in zip(factors, grid.T, strict=True):
@@ -201,6 +222,7 @@ def lines(fitted: Fitted, x: str) -> Entries:
 
 
 def vertex(fitted: Fitted, x: str) -> Entries:
+    """The turning point of a quadratic."""
     found = curves.vertex(fitted, x)
     curvature, in_range = found.pop("curvature"), found.pop("in_range")
     kind = Labels(np.where(np.isnan(curvature), -1, curvature < 0), ["min", "max"])
@@ -208,8 +230,8 @@ def vertex(fitted: Fitted, x: str) -> Entries:
 
 
 def equation(fitted: Fitted, digits: int) -> Entries:
-    """Null where a coefficient that the fit needs is measured from an absent baseline."""
-    model, estimates = fitted.model, fitted.reported(fitted.solution.estimate)
+    """Each model as text; null where a coefficient that its predictions use is hidden."""
+    model, estimates = fitted.model, fitted.reported(fitted.estimate)
     pieces = []
     for one, values in zip(model.coefficients, estimates.T, strict=True):
         number = pa.array(np.strings.mod(f"%.{digits}g", np.abs(values)), pa.string())
@@ -221,7 +243,8 @@ def equation(fitted: Fitted, digits: int) -> Entries:
     if "response" in model.formula.each:
         left = to_arrow(
             Labels(
-                model.design.choices("response", fitted.lane), model.formula.each_labels["response"]
+                model.design.choices("response", fitted.variant),
+                model.formula.each_labels["response"],
             )
         ).cast(pa.string())
     whole = fitted.kept.any(axis=1) & (np.isnan(estimates) != fitted.kept).all(axis=1)

@@ -1,31 +1,31 @@
 """Apply fitted models to new rows."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from fastols.errors import DataError, shorten
+from fastols.errors import DataError, FitWarning, shorten
 from fastols.estimators.rowpass import RowPass, View
-from fastols.estimators.status import STATUSES
-from fastols.formula.design import Input
+from fastols.estimators.status import INVALID_VALUES, NOT_CONVERGED, STATUSES
+from fastols.formula.design import Input, presence
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
 from fastols.groups.keys import Keys
 from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
-from fastols.io.arrays import flags_of, is_text, new_array
+from fastols.io.arrays import new_array
 from fastols.io.matching import Matched
 from fastols.io.scans import Wanted
 from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, Whole
-from fastols.kernels.compiler import Flags, Floats
+from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
+from fastols.results.keyed import cast_key
 from fastols.results.row_tables import (
-    Batch,
+    Piece,
     Stream,
     carried,
     empty_block,
@@ -33,9 +33,14 @@ from fastols.results.row_tables import (
     one_per_row,
 )
 from fastols.rows.blocks import Block
-from fastols.rows.kernel_inputs import Inputs
 
-_STATUSES = (*STATUSES, "unknown_group")
+_STATUSES = (*STATUSES, "unknown_group", "missing_value", "unknown_level", "not_estimable")
+_UNKNOWN_GROUP, _MISSING_VALUE, _UNKNOWN_LEVEL, _NOT_ESTIMABLE = range(
+    len(STATUSES), len(_STATUSES)
+)
+_PRECEDENCE = np.zeros(len(_STATUSES), np.int64)  # Of the reasons for a null; the highest is given.
+_PRECEDENCE[[_UNKNOWN_LEVEL, INVALID_VALUES, _MISSING_VALUE]] = 1, 2, 3
+Interval = Literal["confidence", "prediction"]
 
 
 def _columns_of(values: Sequence[Input]) -> list[str]:
@@ -44,15 +49,17 @@ def _columns_of(values: Sequence[Input]) -> list[str]:
 
 
 class Predictor:
+    """Makes the table of ``predict``."""
+
     def __init__(
-        self, catalogue: Catalogue, new: Any, interval: str | None, level: float, keep: Any
+        self, catalogue: Catalogue, new: Any, interval: Interval | None, level: float, keep: Any
     ) -> None:
         self.catalogue, self.interval = catalogue, interval
         self.fitted, self.suffixes = fitted, _ = one_per_row(catalogue)
-        call, model = catalogue.call, fitted.model
+        spec, model = catalogue.spec, fitted.model
         predictors = self._predictor_columns()
-        castable = [*call.by, *_columns_of([one for one in model.factors if one.form == "factor"])]
-        source = Matched(open_source(new, [*call.by, *predictors]), call.schema, castable)
+        castable = [*spec.by, *_columns_of([one for one in model.factors if one.form == "factor"])]
+        source = Matched(open_source(new, [*spec.by, *predictors]), spec.schema, castable)
 
         self.responses = dict(
             zip(
@@ -67,30 +74,29 @@ class Predictor:
             for name in node.columns()
             if name in source.found
         ]
-        weights = [call.weights] if interval == "prediction" and call.weights else []
+        weights = [spec.weights] if interval == "prediction" and spec.weights else []
         if weights and weights[0] not in source.found:
             raise DataError(
-                f"A prediction interval from a weighted fit needs the column {shorten(call.weights)} "
+                f"A prediction interval from a weighted fit needs the column {shorten(spec.weights)} "
                 "in the new data. Add it, or ask for a confidence interval."
             )
         kept = source.found.find_all(keep)
-        self.carried = list(dict.fromkeys([*call.by, *kept]))
+        self.carried = list(dict.fromkeys([*spec.by, *kept]))
         columns = list(dict.fromkeys([*self.carried, *predictors, *responses, *weights])) or list(
             source.names[:1]
         )
-        wanted = Wanted(columns, call.by, [*call.wanted.labels, *kept])
-        self.reading = replace(call, subset=None).reading(source, wanted)
+        wanted = Wanted(columns, spec.by, [*spec.wanted.labels, *kept])
+        self.data = replace(spec, subset=None).open(source, wanted)
+        self.met_a_model = False
 
         maps = None
-        if fitted.sandwich is not None:  # A variance is uᵀ·meat·u.
-            maps = np.concatenate(
-                [fitted.whitening, fitted.whitening @ fitted.sandwich.meat], axis=2
-            )
+        if fitted.meat is not None:  # A variance is uᵀ·meat·u.
+            maps = np.concatenate([fitted.whitening, fitted.whitening @ fitted.meat], axis=2)
         self.row_pass = RowPass(
             fitted, catalogue.keys, ["fitted", "resid", "unit_error", "outside"], maps
         )
-        self.sigma = fitted.sigma
-        self.status = np.append(fitted.status, len(STATUSES)).astype(float)
+        self.sigma = fitted.scale
+        self.status = np.append(fitted.status, _UNKNOWN_GROUP).astype(float)
         self.t = t_quantile(level, fitted.df_test) if interval else None
 
     def _chosen(self, side: str, otherwise: Node) -> list[Node]:
@@ -113,21 +119,25 @@ class Predictor:
         return _columns_of([*variables, *self._chosen("predictor", Node("dot"))])
 
     def stream(self) -> Stream:
-        source, size = self.reading.source, self.row_pass.block_size(self.reading)
-        schema = self._batch(empty_block(self.reading)).table.schema
-        return Stream(
-            schema,
-            self.reading.map("Predicting", self._batch, size),
-            source.container,
-            source.index,
-        )
+        """The table, still to be computed."""
+        source, schema = self.data.source, self._batch(empty_block(self.data)).table.schema
+        return Stream(schema, self._pieces(), source.container, source.index)
+
+    def _pieces(self) -> Iterator[Piece]:
+        blocks, any_rows = self.row_pass.blocks(self.data, self.catalogue.spec.executor()), False
+        for piece in blocks.map("Predicting", self._batch):
+            any_rows = True
+            yield piece
+        if any_rows and not self.met_a_model:
+            message = "No row has a model: none of its keys is in the fit. Check their spelling."
+            warnings.warn(FitWarning(message), stacklevel=4)
 
     def _has(self, value: Input) -> bool:
-        return all(name in self.reading.kinds for name in _columns_of([value]))
+        return all(name in self.data.kinds for name in _columns_of([value]))
 
-    def _batch(self, block: Block, _: None = None) -> Batch:
+    def _batch(self, block: Block, _: None = None) -> Piece:
         design = self.fitted.model.design
-        inputs, absent = Inputs(block, design.levels, strict=False), np.full(block.size, np.nan)
+        inputs, absent = self.row_pass.inputs(block, strict=False), np.full(block.size, np.nan)
         inputs.give(
             {
                 value: absent
@@ -140,18 +150,24 @@ class Predictor:
             found: dict[str, Any] = in_table_order([(block, self._predict(view))])
             found["extrapolated"] = Whole(found["extrapolated"], "bool")
             found["status"] = Labels(found["status"], _STATUSES)
-            columns |= {name + self.suffixes[view.lane]: values for name, values in found.items()}
-        return Batch(carried(self.reading, block.table, self.carried, columns))
+            columns |= {
+                name + self.suffixes[view.variant]: values for name, values in found.items()
+            }
+        return Piece(carried(self.data, block.table, self.carried, columns))
 
-    def _find(self, keys: Keys) -> np.ndarray:
+    def _find(self, keys: Keys) -> Ints:
+        """The models of each key, in each variant."""
         columns, known = [], np.ones(keys.size, np.bool_)
         for name, column, like in zip(
-            self.catalogue.call.by, keys.columns, self.catalogue.keys.columns, strict=True
+            self.catalogue.spec.by, keys.columns, self.catalogue.keys.columns, strict=True
         ):
             cast, exact = cast_key(column, like.type, name)
             columns.append(cast)
             known &= exact
-        return np.where(known, self.row_pass.index.find(Keys(columns, keys.size)), -1)
+        index = self.row_pass.index
+        found = np.where(known, index.groups.find(Keys(columns, keys.size)), -1)
+        self.met_a_model |= bool((found >= 0).any())
+        return index.models[found]
 
     def _predict(self, view: View) -> dict[str, Floats]:
         """The row pass's arrays are changed in place: new ones would cost more than the arithmetic."""
@@ -160,10 +176,16 @@ class Predictor:
         for factor in fitted.model.factors:  # With one level it has no column to show another.
             if len(fitted.model.design.levels[factor]) < 2 and self._has(factor):
                 predicted += view.inputs[factor]
-        if fitted.sandwich is not None:
+        if fitted.meat is not None:
             u, weighted = np.split(values["mapped"], 2)
             error = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), error**2))
+        status = view.inputs.block.runs.spread(self.status[view.models])
         if len(unknown := np.flatnonzero(~np.isfinite(predicted))):
+            unexplained = unknown[
+                (status[unknown] > NOT_CONVERGED) & (status[unknown] != _UNKNOWN_GROUP)
+            ]
+            if len(unexplained):
+                status[unexplained] = self._null_statuses(view, unexplained)
             error[unknown] = values["resid"][unknown] = np.nan
             outside[unknown] = np.where(outside[unknown] == 1, 1.0, np.nan)
         found = {"predicted": predicted, "se_fit": error}
@@ -172,9 +194,8 @@ class Predictor:
             found["lower"] = np.subtract(predicted, half_width, out=new_array(len(error)))
             found["upper"] = np.add(predicted, half_width, out=half_width)
         error *= view.spread(self.sigma)
-        if self._has(self.responses[view.lane]):
+        if self._has(self.responses[view.variant]):
             found["resid"] = values["resid"]
-        status = view.inputs.block.runs.spread(self.status[view.models])
         return found | {"extrapolated": outside, "status": status}
 
     def _half_width(self, view: View, unit_error: Floats, t: Floats) -> Floats:
@@ -186,28 +207,30 @@ class Predictor:
             width += 1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2
         return np.multiply(np.sqrt(width, out=width), view.spread(t * self.sigma), out=width)
 
-
-def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, Flags]:
-    """Keys as a model's type, and which of them that type can hold."""
-    exact = np.ones(len(column), np.bool_)
-    if column.type == kind:
-        return column, exact
-    if pa.types.is_null(kind):
-        return pa.nulls(len(column)), flags_of(column.is_null())
-    try:
-        if is_text(column.type) and pa.types.is_integer(kind):  # "007" is not 7.
-            whole = pc.match_substring_regex(column, r"^(0|-?[1-9][0-9]*)$").fill_null(True)
-            return pc.if_else(whole, column, None).cast(kind), flags_of(whole)
-        if (
-            is_text(column.type)
-            or is_text(kind)
-            or pa.types.is_floating(kind)
-            or column.null_count == len(column)
-        ):
-            return column.cast(kind), exact
-        cast = column.cast(kind, safe=False)
-        return cast, flags_of(pc.equal(cast.cast(column.type, safe=False), column).fill_null(True))
-    except pa.ArrowException as error:
-        raise DataError(
-            f"The key {shorten(name)} is {column.type}, and the model's is {kind}: {error}"
-        ) from None
+    def _null_statuses(self, view: View, rows: Ints) -> Ints:
+        """Why each of some rows of models with estimates has no prediction."""
+        fitted, inputs = self.fitted, view.inputs
+        model, models = fitted.model, view.models[view.starts.searchsorted(rows, "right") - 1]
+        reasons = np.full(len(rows), _NOT_ESTIMABLE)
+        for variable in model.formula.variables:
+            node = variable.expression
+            if node.kind == "each":
+                (node,) = model.design.alternatives(str(node.value), [view.variant])
+            if not self._has(node):
+                continue
+            own = np.full(len(rows), _NOT_ESTIMABLE)
+            if variable in model.design.levels:
+                codes, first = inputs[variable][rows], model.design.level_slices[variable].start
+                levels = first + np.where(np.isfinite(codes), codes, 0).astype(np.int64)
+                seen = np.isfinite(codes) & (
+                    np.pad(fitted.states.seen, ((0, 0), (0, 1)))[models, levels] > 0
+                )
+                own[~seen] = np.where(np.isinf(codes[~seen]), INVALID_VALUES, _UNKNOWN_LEVEL)
+            else:
+                own[np.isinf(inputs[node][rows])] = INVALID_VALUES
+            for name in node.columns():
+                own[np.isnan(inputs[presence(name)][rows])] = _MISSING_VALUE
+            uses = [variable in one.term.variables for one in model.coefficients]
+            used = fitted.included[models][:, uses].any(axis=1) | (not any(uses))
+            reasons = np.where(used & (_PRECEDENCE[own] > _PRECEDENCE[reasons]), own, reasons)
+        return reasons

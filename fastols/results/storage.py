@@ -3,13 +3,12 @@
 docs/format.md describes it. Every release must open every earlier version.
 """
 
-import base64
 import hashlib
 import json
-import math
 import mmap
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastols.errors import DataError
-from fastols.estimators.fitted import Fitted, Sandwich
+from fastols.estimators.covariance import Covariance
+from fastols.estimators.estimator import Estimator
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
 from fastols.formula.design import Model, build_models, find_factors
 from fastols.formula.expressions import require_condition
@@ -26,26 +28,20 @@ from fastols.formula.syntax import Node, parse
 from fastols.formula.terms import read_formula
 from fastols.groups.index import sorted_groups
 from fastols.groups.keys import Keys
-from fastols.io.arrays import (
-    buffer_of,
-    canonical,
-    contiguous,
-    from_constants,
-    from_numpy,
-    kind_of_type,
-    plain_type,
-)
+from fastols.groups.runs import stable_order
+from fastols.io.arrays import canonical, contiguous, from_constants, kind_of_type, plain_type
 from fastols.io.files import locate, naming
 from fastols.io.scans import Wanted
 from fastols.io.writers import replacing
-from fastols.kernels.compiler import Floats
-from fastols.kernels.solver import Solution
-from fastols.kernels.state import State
-from fastols.kernels.threads import default_threads
-from fastols.results.catalogue import Call, Catalogue
+from fastols.machine import default_threads
+from fastols.results import migration
+from fastols.results.batches import Batch
+from fastols.results.catalogue import Catalogue
+from fastols.results.packing import as_lists, from_lists, pack, pack_values, unpack, unpack_values
 from fastols.rows.loader import Loader
+from fastols.states.states import Triangles
 
-VERSION = 1
+VERSION = 2
 _FOOTER_KEY, _CHECKSUM_KEY = b"fastols", b"fastols.sha256"
 _NO_CHECKSUM = b"-" * 64  # Stands in the checksum's place while that is computed.
 _SIGNS_OF_DAMAGE = (
@@ -57,113 +53,78 @@ _SIGNS_OF_DAMAGE = (
     OSError,
     pa.ArrowException,
 )
-_PLAIN_OPTIONS = ("weights", "min_obs", "vcov", "container", "listed", "placed")
-_MOST_PLACES = 2**20  # A narrowed search may keep a late place and few models.
-_SOLUTION = ("estimate", "unit_error", "summary")
+_PLAIN_OPTIONS = ("weights", "min_obs", "container", "listed")
+_MOST_COPIES = 2**20  # A narrowed search may keep a late place and few models.
+# The shape of each array of a ``Fitted`` after its first axis, for p coefficients. Others have none.
+_SHAPES = {
+    "p": ("estimate", "unit_error", "selection", "hidden", "by_coefficient"),
+    "p + 1": ("tolerance",),
+    "p × p": ("meat", "root"),
+}
+_TYPES = {"status": "int32", "variant": "int64", "selection": "bool", "hidden": "bool"}
 
 
-def _packed(table: pa.Table) -> str:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return base64.b64encode(sink.getvalue()).decode()
-
-
-def _unpacked(text: str) -> pa.Table:
-    table = pa.ipc.open_stream(base64.b64decode(text)).read_all()
-    table.validate(full=True)
-    return table
-
-
-def _packed_values(values: Any) -> str:
-    return _packed(pa.table({"values": values}))
-
-
-def as_lists(values: Floats) -> pa.Array:
-    """One flat list for each model."""
-    offsets = np.arange(len(values) + 1) * math.prod(values.shape[1:])
-    return pa.LargeListArray.from_arrays(from_numpy(offsets), from_numpy(values.ravel()))
-
-
-def from_lists(column: pa.ChunkedArray, shape: Sequence[int]) -> Floats:
-    lists = contiguous(column)
-    flat = lists.flatten().cast(pa.float64())
-    if flat.null_count or set(lists.value_lengths().unique().to_pylist()) - {math.prod(shape)}:
-        raise ValueError(f"a list does not hold {math.prod(shape)} numbers")
-    return buffer_of(flat, np.float64).reshape(len(column), *shape).copy()
+def _arrays_of(part: Fitted) -> dict[str, np.ndarray]:
+    """Every array of a part by its column's name, which has a dot for the item of a mapping."""
+    learnt = [np.empty((part.size, 0)), *(part.learnt[node] for node in part.model.design.learnt)]
+    arrays = {f"states.{name}": array for name, array in part.states.arrays().items()}
+    for name, value in ((one.name, getattr(part, one.name)) for one in fields(part)):
+        if isinstance(value, np.ndarray) and name != "group":
+            arrays[name] = value
+        elif isinstance(value, Mapping) and name not in ("learnt", "shared"):
+            arrays |= {f"{name}.{key}": array for key, array in value.items()}
+    return arrays | {"learnt": np.hstack(learnt)}
 
 
 def _part_table(catalogue: Catalogue, number: int) -> pa.Table:
     part = catalogue.parts[number]
-    nothing = np.empty((part.size, 0))
-    arrays = {
-        **part.state._asdict(),
-        **{name: getattr(part.solution, name) for name in _SOLUTION},
-        "noise": part.noise,
-        "learnt": np.hstack([nothing, *(part.learnt[node] for node in part.model.design.learnt)]),
-        "meat": nothing if part.sandwich is None else part.sandwich.meat,
-    }
-    columns = {
-        f"key_{k}": column for k, column in enumerate(catalogue.keys.take(part.group).columns)
-    }
-    columns |= {
-        "formula": np.full(part.size, number),
-        "lane": part.lane,
-        "status": part.status,
-        "df_test": part.df_test,
-    }
-    return pa.table(columns | {name: as_lists(values) for name, values in arrays.items()})
+    keys = {f"key_{k}": column for k, column in enumerate(catalogue.keys.take(part.group).columns)}
+    lists = {name: as_lists(values) for name, values in _arrays_of(part).items()}
+    return pa.table({**keys, "formula": np.full(part.size, number), **lists})
 
 
 def _footer(catalogue: Catalogue) -> dict[str, Any]:
-    call = catalogue.call
-    designs = list(dict.fromkeys(part.model.design for part in catalogue.parts))
+    spec, models = catalogue.spec, {part.model.design: part.model for part in catalogue.parts}
+    numbers = {design: number for number, design in enumerate(models)}
     return {
         "version": VERSION,
-        **{name: getattr(call, name) for name in _PLAIN_OPTIONS},
-        "columns": call.columns,
-        "roles": call.roles,
-        "by": call.by,
-        "keys": sorted(call.wanted.keys),
-        "labels": list(call.wanted.labels),
-        "subset": call.subset and call.subset.span.source,
-        "schema": _packed(call.schema.empty_table()),
-        "categories": {
-            name: _packed_values(values) for name, values in catalogue.categories.items()
-        },
-        "narrowed": catalogue.narrowed,
+        **{name: getattr(spec, name) for name in (*_PLAIN_OPTIONS, "columns", "roles", "by")},
+        "estimator": spec.estimator.saved(),
+        "covariance": spec.covariance.saved(),
+        "keys": sorted(spec.wanted.keys),
+        "labels": list(spec.wanted.labels),
+        "subset": spec.subset and spec.subset.span.source,
+        "schema": pack(spec.schema.empty_table()),
+        "categories": {name: pack_values(values) for name, values in catalogue.categories.items()},
+        "narrowed_by": sorted(catalogue.narrowed_by),
+        "batches": catalogue.merged_batches,
         "designs": [
             {
                 "formulas": design.formulas,
-                "singles": [
-                    name for name, kind in _kinds_of(catalogue, design).items() if kind == "single"
-                ],
-                "levels": [
-                    _packed_values(from_constants(levels)) for levels in design.levels.values()
-                ],
+                "singles": [name for name, kind in model.kinds.items() if kind == "single"],
+                "levels": [pack_values(from_constants(own)) for own in design.levels.values()],
             }
-            for design in designs
+            for design, model in models.items()
         ],
         "formulas": [
             {
                 "text": part.model.formula.text,
-                "design": designs.index(part.model.design),
-                "selected": part.selected,
-                "robust": part.sandwich is not None,
+                "design": numbers[part.model.design],
+                "arrays": {
+                    name: [array.dtype.name, array.shape[1:]]
+                    for name, array in _arrays_of(part).items()
+                },
+                "shared": {name: pack_values(values) for name, values in part.shared.items()},
             }
             for part in catalogue.parts
         ],
     }
 
 
-def _kinds_of(catalogue: Catalogue, design: object) -> Mapping[str, str]:
-    return next(part.model.kinds for part in catalogue.parts if part.model.design is design)
-
-
 def save(catalogue: Catalogue, path: Any) -> None:
-    table = pa.concat_tables(
-        _part_table(catalogue, number) for number in range(len(catalogue.parts))
-    )
+    """Write a catalogue to a file, whole or not at all."""
+    parts = (_part_table(catalogue, number) for number in range(len(catalogue.parts)))
+    table = pa.concat_tables(parts, promote_options="default")
     footer = {_FOOTER_KEY: json.dumps(_footer(catalogue)), _CHECKSUM_KEY: _NO_CHECKSUM}
     with replacing(path, catalogue.paths) as scratch:
         with pq.ParquetWriter(scratch, table.schema, use_dictionary=False) as writer:
@@ -176,7 +137,7 @@ def save(catalogue: Catalogue, path: Any) -> None:
 
 
 def _checksum(content: bytearray | mmap.mmap) -> bytes:
-    """Parquet's own checksums are of pages, and leave out their headers and the footer."""
+    """A hash of a whole file. Parquet's own are of pages, and leave out their headers and the footer."""
     return hashlib.sha256(content).hexdigest().encode()
 
 
@@ -188,12 +149,13 @@ def _verify(content: bytearray, stated: bytes) -> None:
 
 
 def load(path: Any) -> Catalogue:
+    """Read the catalogue in a file of this version of the format, or of an earlier one."""
     path = os.fspath(path)
     with naming(path):
         system, place = locate(path)
         with system.open_input_file(place) as source:
             content = bytearray(source.read_buffer())
-        file = pq.ParquetFile(pa.BufferReader(content))
+        file = pq.ParquetFile(pa.BufferReader(content), thrift_string_size_limit=2**31 - 1)
         metadata = file.metadata.metadata or {}
     if _FOOTER_KEY not in metadata:
         raise DataError(f"{path} is not a fastols model. Load a file that Fit.save() wrote.")
@@ -201,7 +163,9 @@ def load(path: Any) -> Catalogue:
         footer = json.loads(metadata[_FOOTER_KEY])
         if footer["version"] <= VERSION:
             _verify(content, metadata[_CHECKSUM_KEY])
-            return _restore(file.read(), footer)
+            if footer["version"] == VERSION:
+                return _restore(file.read(), footer)
+            return migration.with_hidden(_restore(*migration.from_version_1(file.read(), footer)))
     except _SIGNS_OF_DAMAGE as error:
         raise DataError(f"{path} is a damaged fastols model ({error}). Save it again.") from error
     raise DataError(
@@ -210,104 +174,105 @@ def load(path: Any) -> Catalogue:
 
 
 def _restore(table: pa.Table, footer: Mapping[str, Any]) -> Catalogue:
-    schema, columns = _unpacked(footer["schema"]).schema, tuple(footer["columns"])
-    call = Call(
-        columns=columns,
-        roles=tuple(footer["roles"]),
-        schema=schema,
-        wanted=Wanted(schema.names, footer["keys"], footer["labels"]),
+    spec = _restore_spec(footer)
+    categories = {name: unpack_values(text) for name, text in footer["categories"].items()}
+    keys, groups = _restore_keys(table, spec, categories)
+    designs = [_restore_models(spec, stored) for stored in footer["designs"]]
+    numbers, n_formulas = table.column("formula").to_numpy(), len(footer["formulas"])
+    if not n_formulas or ((numbers < 0) | (numbers >= n_formulas)).any():
+        raise ValueError("a model has no formula")
+    by_formula = np.split(stable_order(numbers), np.bincount(numbers, None, n_formulas).cumsum())
+    parts = []
+    for stored, rows in zip(footer["formulas"], by_formula, strict=False):
+        model = designs[stored["design"]][stored["text"]]
+        own = table if len(rows) == table.num_rows else table.take(rows)
+        parts.append(_restore_part(own, model, stored, groups[rows], spec.threads))
+    batches = footer["batches"] and [Batch(*batch) for batch in footer["batches"]]
+    spec = spec.of_formulas([part.model.formula for part in parts])
+    narrowed_by = frozenset(footer["narrowed_by"])
+    return Catalogue(spec, keys, categories, parts, None, narrowed_by, merged_batches=batches)
+
+
+def _restore_spec(footer: Mapping[str, Any]) -> Spec:
+    """The spec, less its formulas."""
+    schema, columns = unpack(footer["schema"]).schema, tuple(footer["columns"])
+    if footer["container"] not in ("arrow", "pandas", "polars"):
+        raise ValueError(f"unknown table type {footer['container']!r}")
+    return Spec(
+        formulas=(),
+        estimator=Estimator.restored(footer["estimator"]),
+        covariance=Covariance.restored(footer["covariance"]),
         by=footer["by"],
         subset=footer["subset"] and Names(columns).bind(parse(footer["subset"])),
+        columns=columns,
+        roles=tuple(footer["roles"]),
+        wanted=Wanted(schema.names, footer["keys"], footer["labels"]),
+        schema=schema,
         threads=default_threads(),
         progress=None,
         **{name: footer[name] for name in _PLAIN_OPTIONS},
     )
-    if call.container not in ("arrow", "pandas", "polars"):
-        raise ValueError(f"unknown table type {call.container!r}")
-    categories = {
-        name: contiguous(_unpacked(text).column(0)) for name, text in footer["categories"].items()
-    }
-    keys, groups = _restore_keys(table, call, categories)
-    designs = [_restore_models(call, stored) for stored in footer["designs"]]
-    parts = []
-    for number, stored in enumerate(footer["formulas"]):
-        rows = np.flatnonzero(table.column("formula").to_numpy() == number)
-        model = designs[stored["design"]][stored["text"]]
-        parts.append(_restore_part(table.take(rows), model, stored, groups[rows], call.threads))
-    if not parts or sum(part.size for part in parts) != table.num_rows:
-        raise ValueError("a model has no formula")
-    return Catalogue(call, keys, categories, parts, None, bool(footer["narrowed"]))
 
 
 def _restore_keys(
-    table: pa.Table, call: Call, categories: Mapping[str, pa.Array]
+    table: pa.Table, spec: Spec, categories: Mapping[str, pa.Array]
 ) -> tuple[Keys, np.ndarray]:
     columns = [
         canonical(contiguous(table.column(f"key_{k}"))).cast(
-            plain_type(call.schema.field(name).type)
+            plain_type(spec.schema.field(name).type)
         )
-        for k, name in enumerate(call.by)
+        for k, name in enumerate(spec.by)
     ]
-    return sorted_groups(columns, table.num_rows, list(map(categories.get, call.by)))
+    return sorted_groups(columns, table.num_rows, list(map(categories.get, spec.by)))
 
 
-def _restore_models(call: Call, stored: Mapping[str, Any]) -> dict[str, Model]:
-    kinds = {field.name: kind_of_type(field.type) for field in call.schema}
+def _restore_models(spec: Spec, stored: Mapping[str, Any]) -> dict[str, Model]:
+    kinds = {field.name: kind_of_type(field.type) for field in spec.schema}
     kinds |= dict.fromkeys(stored["singles"], "single")
-    if call.subset is not None:
-        require_condition(call.subset, kinds)
-    formulas = [read_formula(text, call.columns, call.roles) for text in stored["formulas"]]
+    if spec.subset is not None:
+        require_condition(spec.subset, kinds)
+    formulas = [read_formula(text, spec.columns, spec.roles) for text in stored["formulas"]]
     factors = dict.fromkeys(one for formula in formulas for one in find_factors(formula, kinds))
     levels = {
-        factor: tuple(_unpacked(text).column(0).to_pylist())
+        factor: tuple(unpack_values(text).to_pylist())
         for factor, text in zip(factors, stored["levels"], strict=True)
     }
-    return {
-        model.formula.text: model for model in build_models(formulas, kinds, levels, call.weights)
-    }
+    models = build_models(formulas, kinds, levels, spec.weights)
+    return {model.formula.text: model for model in models}
 
 
 def _n_parameters(node: Node) -> int:
     return 4 + 2 * int(node.children[1].value) if node.calls("orthogonal") else 3  # type: ignore[arg-type]
 
 
+def _shapes(model: Model) -> dict[str, Sequence[int]]:
+    """The shapes that a formula implies. Kernels do not check bounds, so a file has no say in them."""
+    p, states = len(model.coefficients), Triangles.empty(0, Loader(model.design).shape)
+    sizes = {"p": [p], "p + 1": [p + 1], "p × p": [p, p]}
+    shapes: dict[str, Sequence[int]] = {
+        name: sizes[size] for size, names in _SHAPES.items() for name in names
+    }
+    shapes |= {f"states.{name}": array.shape[1:] for name, array in states.arrays().items()}
+    return shapes | {"learnt": [sum(map(_n_parameters, model.design.learnt))]}
+
+
 def _restore_part(
     table: pa.Table, model: Model, stored: Mapping[str, Any], groups: np.ndarray, threads: int
 ) -> Fitted:
-    """Shapes come from the formula, never from the file, since kernels do not check bounds."""
-    p, size = len(model.coefficients), table.num_rows
-    shapes = (
-        Loader(model.design).new_state(0)._asdict() | Solution.empty(0, p, detailed=False)._asdict()
-    )
-    arrays = {
-        name: from_lists(table.column(name), shapes[name].shape[1:])
-        for name in (*State._fields, *_SOLUTION)
-    }
-    edges = np.cumsum([0, *map(_n_parameters, model.design.learnt)])
-    learnt = np.split(from_lists(table.column("learnt"), [edges[-1]]), edges[1:], axis=1)
-    status = table.column("status").to_numpy().astype(np.int32)
-    lane = table.column("lane").to_numpy().astype(np.int64)
-    n_lanes = max(size, _MOST_PLACES) if stored["selected"] else model.design.n_variants
-    if ((status < 0) | (status >= len(STATUSES)) | (lane < 0) | (lane >= n_lanes)).any():
-        raise ValueError("a status or a lane is out of range")
-    sandwich = None
-    if stored["robust"]:
-        sandwich = Sandwich(
-            from_lists(table.column("meat"), (p, p)),
-            table.column("df_test").to_numpy().astype(float),
-        )
-    return Fitted(
-        model=model,
-        state=State(*(arrays[name] for name in State._fields)),
-        noise=from_lists(table.column("noise"), [p + 1]),
-        selected=bool(stored["selected"]),
-        solution=Solution.empty(size, p, detailed=False)._replace(
-            **{name: arrays[name] for name in _SOLUTION}
-        ),
-        status=status,
-        threads=threads,
-        group=groups,
-        lane=lane,
-        learnt=dict(zip(model.design.learnt, learnt, strict=False)),
-        sandwich=sandwich,
-    )
+    shapes, values = _shapes(model), dict[str, Any]()
+    for name, (dtype, shape) in stored["arrays"].items():
+        owner, _, key = name.partition(".")
+        if owner != "extras":
+            dtype, shape = _TYPES.get(name, "float64"), shapes.get(name, shapes.get(owner, ()))
+        array = from_lists(table.column(name), shape).astype(dtype, copy=False)
+        values[owner] = values.get(owner, {}) | {key: array} if key else array
+    status, variant = values["status"], values["variant"]
+    n_variants = max(table.num_rows, _MOST_COPIES * model.design.n_variants)
+    if ((status < 0) | (status >= len(STATUSES)) | (variant < 0) | (variant >= n_variants)).any():
+        raise ValueError("a status or a variant is out of range")
+    edges = np.cumsum(list(map(_n_parameters, model.design.learnt)), dtype=np.int64)
+    learnt = np.split(values["learnt"], edges, axis=1)
+    values["learnt"] = dict(zip(model.design.learnt, learnt, strict=False))
+    values["states"] = Triangles.of_arrays(values["states"])
+    values["shared"] = {name: unpack_values(text) for name, text in stored["shared"].items()}
+    return Fitted(model=model, threads=threads, group=groups, **values)

@@ -1,9 +1,8 @@
-"""One call's view of its data: which columns, groups and rows, and how to make a pass over them."""
+"""A call's data, opened and typed once, and the blocks that its passes take."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -16,145 +15,143 @@ from fastols.io.arrays import is_ordered, kind_of_type
 from fastols.io.scans import Scan, Source, Wanted
 from fastols.io.sources import open_source
 from fastols.kernels.compiler import Ints
-from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
+from fastols.rows.executor import Executor
 from fastols.rows.expressions import Evaluator
-from fastols.rows.progress import Progress
-from fastols.rows.scattered import LONG_RUN, run_length, sorted_blocks, span_to_sort
+from fastols.rows.scattered import is_copied, run_length, sorted_blocks, span_to_sort
+from fastols.thresholds import THRESHOLDS
 
-Item = TypeVar("Item")
-Job = TypeVar("Job")
 Result = TypeVar("Result")
-
-_FEWEST_ROWS, _MOST_ROWS = 2**15, 2**18
+Unmade = tuple[int, Callable[[], Block]]  # A block's rows, and how to make it: threads do that.
 _MOST_CELLS = 2**22  # Bounds the copies that a thread makes of a block: 32 MB.
 _MOST_PRODUCTS = 2**32  # Bounds a block's time, so that Ctrl-C is heard.
 
 
-@dataclass
-class Reading:
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Some columns of a source, with the keys that group its rows and the condition on them."""
+
     source: Source
     wanted: Wanted
+    scan: Scan
+    kinds: dict[str, Kind]
+    ordered: Sequence[str]  # The columns whose dictionaries give an order.
     by: Sequence[str]
     subset: Node | None
-    threads: int
-    progress: Progress
-    scan: Scan = field(init=False)
-    kinds: dict[str, Kind] = field(init=False)
-    ordered: list[str] = field(init=False)  # The columns whose dictionaries give an order.
-    _grouped: dict[tuple[int, int], Block] = field(init=False, default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.scan = self.source.scan(self.wanted)
-        schema = self.scan.schema
-        self.kinds = dict(zip(schema.names, map(kind_of_type, schema.types), strict=True))
-        texts = (name for name, kind in self.kinds.items() if kind == "text")
-        self.ordered = [name for name in texts if is_ordered(schema.field(name).type)]
+    @classmethod
+    def open(
+        cls, source: Source, wanted: Wanted, by: Sequence[str] = (), subset: Node | None = None
+    ) -> "Data":
+        """The ``wanted`` columns as they are now."""
+        scan = source.scan(wanted)
+        schema = scan.schema
+        kinds = dict(zip(schema.names, map(kind_of_type, schema.types), strict=True))
+        texts = (name for name, kind in kinds.items() if kind == "text")
+        ordered = [name for name in texts if is_ordered(schema.field(name).type)]
+        return cls(source, wanted, scan, kinds, ordered, by, subset)
 
-    def of_table(self, table: pa.Table) -> "Reading":
+    def holding(self, table: pa.Table) -> "Data":
         """The same view of some rows that have been read already."""
-        held = copy.copy(self)
-        held.scan = replace(Scan.of(table), categories=self.scan.categories)
-        held.source, held.ordered, held._grouped = open_source(table), [], {}
-        return held
+        scan = replace(Scan.of(table), categories=self.scan.categories)
+        return replace(self, source=open_source(table), scan=scan, ordered=())
+
+    def ungrouped(self, columns: Sequence[str] | None = None) -> "Data":
+        """The same rows with no groups, and from files only the given columns."""
+        if columns is None or self.scan.table is not None:
+            return replace(self, by=())
+        names = list(dict.fromkeys([*columns, *(self.subset.columns() if self.subset else ())]))
+        labels = [name for name in self.wanted.labels if name in names]
+        return Data.open(self.source, Wanted(names, self.wanted.keys, labels), (), self.subset)
 
     @property
     def key_categories(self) -> list[pa.Array | None]:
         """The order of each key column that has its own, as far as the rows have been read."""
         return list(map(self.scan.categories.get, self.by))
 
-    def on_one_thread(self) -> "Reading":
-        alone = copy.copy(self)
-        alone.threads = 1
-        return alone
+    def comes_in_runs(self, over: int | None = None) -> bool:
+        """Whether a table is in memory, with more than some rows of each key together."""
+        table = self.scan.table
+        return table is not None and run_length(table, self.by) > (over or THRESHOLDS.long_run)
 
-    def narrowed(self, columns: Sequence[str] | None) -> "Reading":
-        """The same rows with no groups, and from files only the given columns."""
-        narrow = copy.copy(self)
-        narrow.by = ()
-        if columns is not None and self.scan.table is None:
-            names = list(dict.fromkeys([*columns, *(self.subset.columns() if self.subset else ())]))
-            labels = [name for name in self.wanted.labels if name in names]
-            narrow = replace(narrow, wanted=Wanted(names, self.wanted.keys, labels))
-        return narrow
+    def rows_in_subset(self, table: pa.Table) -> Ints | None:
+        """The rows of a table that meet the condition, if there is one."""
+        if self.subset is None:
+            return None
+        return np.flatnonzero(Evaluator(Block.of(table)).value(self.subset) == 1.0)
+
+    def block(self, table: pa.Table, first_row: int = 0) -> Block:
+        """A table of these columns as a block: its rows in the subset, sorted into runs."""
+        return Block.of(table, self.by, self.rows_in_subset(table), first_row)
 
     def block_size(self, width: int, at_least: int = 0) -> int:
         """Rows in a block: a 24th of the table, within limits. Threads play no part."""
-        size = min(max((self.scan.n_rows or 2**40) // 24, _FEWEST_ROWS), _MOST_ROWS)
+        size = max((self.scan.n_rows or 2**40) // 24, THRESHOLDS.fewest_block_rows)
+        size = min(size, THRESHOLDS.most_block_rows)
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)
         if self.scan.table is None:  # All the columns that are read are copies.
             size = min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds)))
         return size
 
-    def rows_in_subset(self, table: pa.Table) -> Ints | None:
-        if self.subset is None:
-            return None
-        return np.flatnonzero(Evaluator(Block.of(table)).value(self.subset) == 1.0)
 
-    def comes_in_runs(self, over: int = LONG_RUN) -> bool:
-        """Whether a table is in memory, with more than some rows of each key together."""
-        return self.scan.table is not None and run_length(self.scan.table, self.by) > over
+@dataclass(eq=False)
+class Blocks:
+    """Data cut into blocks of about ``size`` rows, for one pass or several.
+
+    Work that does not care which rows share a block may ask for about ``rows_a_group`` of a group's
+    rows together. Scattered rows are then sorted many blocks at a time.
+    """
+
+    data: Data
+    executor: Executor
+    size: int
+    rows_a_group: float = 0
+    reused: bool = False  # Whether to keep the grouping of a table in memory for later passes.
+    _kept: list[Unmade] | None = field(default=None, init=False)
 
     def map(
-        self,
-        title: str,
-        work: Callable[[Block, Job], Result],
-        size: int,
-        jobs: Sequence[Any] = (None,),
-        rows_a_group: float = 0,
+        self, title: str, work: Callable[[Block, Any], Result], jobs: Sequence[Any] = (None,)
     ) -> Iterator[Result]:
-        """Do each job on each block of about ``size`` rows, on threads; give the results in order.
+        """Make a pass: do each job on each block, on threads, and give the results in order."""
 
-        Work that does not care which rows share a block may ask for about ``rows_a_group`` of a
-        group's rows together. Scattered rows are then sorted many blocks at a time.
-        """
-        return self.map_blocks(title, work, self._blocks(size, rows_a_group), jobs)
+        def run(make: Callable[[], Block], job: Any) -> Result:
+            return work(make(), job)
 
-    def map_blocks(
-        self,
-        title: str,
-        work: Callable[[Item, Job], Result],
-        blocks: Iterable[tuple[int, Callable[[], Item]]],
-        jobs: Sequence[Any],
-    ) -> Iterator[Result]:
-        def run(task: tuple[int, Callable[[], Item], Job]) -> tuple[int, Result]:
-            n_rows, block, job = task
-            return n_rows, work(block(), job)
+        tasks = (
+            (n_rows / len(jobs), partial(run, make, job))
+            for n_rows, make in self._kept or self._cut()
+            for job in jobs
+        )
+        return self.executor.map(title, tasks, self.data.scan.n_rows)
 
-        tasks = ((*block, job) for block in blocks for job in jobs)
-        with self.progress.task(title, self.scan.n_rows) as advance:
-            for n_rows, result in ordered_map(run, tasks, self.threads):
-                advance(n_rows / len(jobs))
-                yield result
+    def _cut(self) -> Iterator[Unmade]:
+        scan = self.data.scan
+        tables = scan.blocks(self.size, self.data.ordered)
+        if (first := next(tables, None)) is None:
+            return
+        tables = chain([first], tables)
+        span = self.rows_a_group and span_to_sort(
+            scan, self.data.by, first, self.size, self.rows_a_group
+        )
+        del first
+        blocks = self._sorted(tables, int(span)) if span else self._in_order(tables)
+        if not self.reused or scan.table is None or (span and is_copied(scan)):
+            yield from blocks
+            return
+        kept = []
+        for n_rows, make in blocks:
+            kept.append((n_rows, cache(make)))
+            yield kept[-1]
+        self._kept = kept  # type: ignore[assignment]
 
-    def _block(self, table: pa.Table, first_row: int) -> Block:
-        return Block.of(table, self.by, self.rows_in_subset(table), first_row)
-
-    def _remembered_block(self, table: pa.Table, first_row: int) -> Block:
-        """Hashing text costs more than keeping its result for the call's later passes."""
-        place = first_row, table.num_rows
-        if place not in self._grouped:
-            self._grouped[place] = self._block(table, first_row)
-        return self._grouped[place]
-
-    def _blocks(self, size: int, rows_a_group: float) -> Iterator[tuple[int, Callable[[], Block]]]:
-        """Each block's number of rows, and how to make it: which is left to the threads."""
-        tables, first_row = self.scan.blocks(size, self.ordered), 0
-        by_text = any(self.kinds[name] == "text" for name in self.by)
-        in_memory = self.scan.table is not None and self.subset is None
-        make = self._remembered_block if by_text and in_memory else self._block
+    def _in_order(self, tables: Iterable[pa.Table]) -> Iterator[Unmade]:
+        first_row = 0
         for table in tables:
-            if rows_a_group and not first_row:
-                span = span_to_sort(self.scan, self.by, table, size, rows_a_group)
-                if span:
-                    yield from self._sorted_blocks(chain([table], tables), span, size)
-                    return
-            yield table.num_rows, partial(make, table, first_row)
+            yield table.num_rows, partial(self.data.block, table, first_row)
             first_row += table.num_rows
 
-    def _sorted_blocks(
-        self, tables: Iterator[pa.Table], span: int, size: int
-    ) -> Iterator[tuple[int, Callable[[], Block]]]:
-        begun = Scan(self.scan.schema, lambda _: tables) if self.scan.table is None else self.scan
-        return sorted_blocks(begun, span, size, self._block, self.threads)
+    def _sorted(self, tables: Iterator[pa.Table], span: int) -> Iterator[Unmade]:
+        scan = self.data.scan
+        begun = Scan(scan.schema, lambda _: tables) if scan.table is None else scan
+        return sorted_blocks(begun, span, self.size, self.data.block, self.executor.threads)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastols.formula.design import MICROSECONDS_A_DAY
-from fastols.formula.expressions import LEARNT, literal
+from fastols.formula.expressions import LEARNT, is_condition, literal
 from fastols.formula.syntax import COMPARISONS, Node
 from fastols.io.arrays import canonical, flags_of
 from fastols.kernels.compiler import Floats
@@ -38,7 +38,23 @@ class Evaluator:
         self.block, self.learnt = block, learnt or {}
         self.known: dict[Node, Any] = {}
 
+    @classmethod
+    def at_points(
+        cls,
+        block: Block,
+        learnt: Mapping[Node, Floats],
+        numbers: Mapping[Node, Floats],
+        nodes: Sequence[Node],
+    ) -> Callable[[Node], Floats]:
+        """Evaluates some ``nodes`` where columns have given values, and every condition holds."""
+        evaluator = cls(block, learnt)
+        parts = (part for node in nodes for part in node.walk())
+        evaluator.known = dict.fromkeys(filter(is_condition, parts), np.ones(block.size))
+        evaluator.known |= numbers
+        return evaluator.value
+
     def value(self, node: Node) -> Floats:
+        """An expression's value in each row."""
         if node not in self.known:
             if node.kind == "name":
                 found = self.block.numbers(str(node.value))

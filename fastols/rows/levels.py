@@ -17,7 +17,8 @@ from fastols.formula.variables import Variable
 from fastols.io.arrays import canonical, from_numpy, is_text
 from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
-from fastols.rows.data import Reading
+from fastols.rows.data import Blocks, Data
+from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs, as_levels
 
 _DIGITS = r"[-+−(]?[$€£¥]?\s?[-+−]?\d*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
@@ -29,19 +30,6 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _BLANK = re.compile(r"\W*|n\.?/?a\.?|null|none|missing", re.IGNORECASE)
-
-
-def find_levels(
-    reading: Reading,
-    factors: Sequence[Variable],
-    usable: "Usable | None" = None,
-    earlier: Levels | None = None,
-) -> dict[Variable, tuple[Any, ...]]:
-    """Each factor's levels, among all rows or only the ``usable`` ones, and any ``earlier`` ones."""
-    distinct = distinct_values(reading, factors, usable)
-    return {
-        factor: arrange_levels(reading, factor, distinct.get(factor), earlier) for factor in factors
-    }
 
 
 class Usable:
@@ -73,12 +61,12 @@ class Usable:
 
 
 def distinct_values(
-    reading: Reading, factors: Sequence[Variable], usable: Usable | None
+    data: Data, executor: Executor, factors: Sequence[Variable], usable: Usable | None
 ) -> dict[Variable, pa.Array]:
     """The values of the factors that declare no levels. Stops once one has too many."""
     sought = [factor for factor in factors if factor.levels is None]
-    logical = {factor: kind_of(factor.expression, reading.kinds) == "logical" for factor in sought}
-    if not sought or not reading.source.rereadable:
+    logical = {factor: kind_of(factor.expression, data.kinds) == "logical" for factor in sought}
+    if not sought or not data.source.rereadable:
         return {factor: _without_a_pass(factor, logical[factor]) for factor in sought}
 
     def work(block: Block, _: None) -> list[pa.Array]:
@@ -89,18 +77,20 @@ def distinct_values(
             values = [column.filter(rows) for column in values]
         return [canonical(pc.unique(column)) for column in values]
 
-    ungrouped = reading.narrowed(
+    ungrouped = data.ungrouped(
         None if usable else [name for one in sought for name in one.expression.columns()]
     )
     distinct: dict[Variable, pa.Array] = {}
-    for found in ungrouped.map("Finding levels", work, reading.block_size(len(ungrouped.kinds))):
+    for found in Blocks(ungrouped, executor, data.block_size(len(ungrouped.kinds))).map(
+        "Finding levels", work
+    ):
         for factor, values in zip(sought, found, strict=True):
             distinct[factor] = pc.unique(
                 pa.concat_arrays([distinct.get(factor, values[:0]), values])
             )
         if too_many(distinct.values()):
             break
-    reading.scan.categories |= ungrouped.scan.categories
+    data.scan.categories.update(ungrouped.scan.categories)
     return {factor: values.drop_null() for factor, values in distinct.items()}
 
 
@@ -118,14 +108,14 @@ def _without_a_pass(factor: Variable, logical: bool) -> pa.Array:
 
 
 def arrange_levels(
-    reading: Reading, factor: Variable, distinct: pa.Array | None, earlier: Levels | None = None
+    data: Data, factor: Variable, distinct: pa.Array | None, earlier: Levels | None = None
 ) -> tuple[Any, ...]:
     """Put a factor's values in order, with the baseline first."""
     node = factor.expression
-    kind = pa.bool_() if kind_of(node, reading.kinds) == "logical" else pa.float64()
+    kind = pa.bool_() if kind_of(node, data.kinds) == "logical" else pa.float64()
     if node.kind == "name":
-        kind = reading.scan.schema.field(str(node.value)).type
-    categories = reading.scan.categories.get(str(node.value)) if node.kind == "name" else None
+        kind = data.scan.schema.field(str(node.value)).type
+    categories = data.scan.categories.get(str(node.value)) if node.kind == "name" else None
     if factor.levels is not None:
         levels = list(dict.fromkeys(as_levels(factor.levels, kind, factor).to_pylist()))
     else:

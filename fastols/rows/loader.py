@@ -1,28 +1,56 @@
 """Describe a design, and the arrays of one block, to the kernels' row loader."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastols.formula.design import Design, Input, varies
+from fastols.formula.design import Design, Input, level_label, varies
 from fastols.formula.syntax import Node
-from fastols.io.arrays import new_array
-from fastols.kernels.accumulate import accumulate
-from fastols.kernels.compiler import Floats, Ints
-from fastols.kernels.state import State
+from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.tiles import Rows
 from fastols.rows.blocks import Block
 from fastols.rows.doubles import address_of
 from fastols.rows.kernel_inputs import Inputs
 
 Learnt = Mapping[Node, Floats]  # Each transform's parameters: (groups, variants or 1, k).
+_KEEP_INVALID = np.zeros(0, np.bool_)
+
+
+class Shape(NamedTuple):
+    """The size of a design's state."""
+
+    columns: int  # The raw predictors too.
+    levels: int
+    width: int  # Of its triangle.
+
+
+class Loaded(NamedTuple):
+    """Rows that kernels can read."""
+
+    packed: Rows  # It holds only the arrays' addresses.
+    shape: Shape
+    owner: object  # It keeps the arrays alive.
+
+    @property
+    def n_variants(self) -> int:
+        """How many of the design's variants these are of."""
+        return len(self.packed.addresses)
+
+    def since(self, row: int) -> "Loaded":
+        """The rows from one on."""
+        later = self.packed._replace(addresses=self.packed.addresses + 8 * row)
+        return self._replace(packed=later)
 
 
 class Loader:
-    """The part of ``Rows`` that is the same for every block."""
+    """Loads blocks under one design.
 
-    def __init__(self, design: Design) -> None:
+    Given ``met_invalid``, one flag, it drops a row that would make its model invalid, and sets that.
+    """
+
+    def __init__(self, design: Design, met_invalid: Flags = _KEEP_INVALID) -> None:
         self.design = design
         place = {value: index for index, value in enumerate(design.inputs)}
         codes: dict[Input, dict[Any, int]] = {
@@ -35,71 +63,72 @@ class Loader:
             for column in columns
             for value, level in column
         ]
+        self.sides = {
+            place[Node("each", side)]: side for side in design.each if Node("each", side) in place
+        }
+        hashes = [_hash_of(level) for levels in design.levels.values() for level in levels]
         self.template = Rows(
             addresses=np.empty((0, 0), np.int64),
             parts=np.array(parts, np.int64).reshape(-1, 2),
             first_part=np.array([0, *map(len, columns)]).cumsum(),
             first_level=np.array([0, *map(len, design.levels.values())]).cumsum(),
+            level_hashes=np.array([*hashes, np.nan]),
             weight_input=-1 if design.weights is None else place[design.weights],
-            fixed_inputs=len(design.inputs)
-            - sum(Node("each", side) in place for side in design.each),
+            fixed_inputs=len(design.inputs) - len(self.sides),
             fixed_columns=sum(not varies(column) for column in design.columns),
+            met_invalid=met_invalid,
         )
-        self.sides = {
-            place[Node("each", side)]: side for side in design.each if Node("each", side) in place
-        }
-        self.bytes_a_state = self.new_state(0).bytes_each
+        self.shape = Shape(len(columns), len(hashes), len(design.columns))
 
-    def new_state(self, models: int) -> State:
-        template = self.template
-        columns, levels = len(template.first_part) - 1, int(template.first_level[-1])
-        return State.empty(models, columns, levels, len(self.design.columns), new_array)
-
-    def rows(self, inputs: Inputs, variants: Sequence[int]) -> Rows:
-        """The rows of some variants. They are valid for as long as ``inputs`` is alive."""
+    def of_inputs(self, inputs: Inputs, variants: Sequence[int]) -> Loaded:
+        """The rows of some variants, from a block's inputs."""
         fixed = self.template.fixed_inputs
         addresses = np.empty((len(variants), len(self.design.inputs)), np.int64)
         addresses[:, :fixed] = inputs.addresses(self.design.inputs[:fixed])
         for place, side in self.sides.items():
             addresses[:, place] = inputs.addresses(self.design.alternatives(side, variants))
-        return Rows(addresses, *self.template[1:])
+        return Loaded(Rows(addresses, *self.template[1:]), self.shape, inputs)
 
-    def load(self, block: Block, variants: Sequence[int], learnt: Learnt) -> tuple[Rows, object]:
-        """The rows of a block, and what keeps them alive. ``learnt`` is by run."""
+    def of_arrays(self, arrays: Sequence[Floats]) -> Loaded:
+        """The rows of one variant, from a contiguous array for each of the design's inputs."""
+        addresses = np.array([list(map(address_of, arrays))])
+        return Loaded(self.template._replace(addresses=addresses), self.shape, arrays)
+
+    def of_block(self, block: Block, variants: Sequence[int], learnt: Learnt) -> Loaded:
+        """The rows of some variants of a block. ``learnt`` is by run."""
         inputs = Inputs(
             block, self.design.levels, {node: known[:, 0] for node, known in learnt.items()}
         )
         if all(known.shape[1] == 1 for known in learnt.values()):
-            return self.rows(inputs, variants), inputs
-        alive, addresses = [], []
+            return self.of_inputs(inputs, variants)
+        each = []
         for variant in variants:  # Their usable rows differ, and so does what was learnt.
             inputs = inputs.relearnt(
                 {node: known[:, variant % known.shape[1]] for node, known in learnt.items()}
             )
-            alive.append(inputs)
-            addresses.append(self.rows(inputs, [variant]).addresses)
-        return self.template._replace(
-            addresses=np.concatenate(addresses), fixed_inputs=0, fixed_columns=0
-        ), alive
+            each.append(self.of_inputs(inputs, [variant]))
+        addresses = np.concatenate([one.packed.addresses for one in each])
+        packed = self.template._replace(addresses=addresses, fixed_inputs=0, fixed_columns=0)
+        return Loaded(packed, self.shape, each)
 
 
-def reduce_columns(
-    columns: Sequence[Floats] | Floats, weights: Floats | None, starts: Ints, factored: bool = False
-) -> State:
-    """The state of each run of some contiguous arrays."""
-    width, n_runs = len(columns), len(starts) - 1
-    addresses = [
-        address_of(values) for values in (*columns, *([] if weights is None else [weights]))
-    ]
-    rows = Rows(
-        addresses=np.array([addresses]),
+def _hash_of(level: Any) -> int:
+    """What stands for a level in a digest. Its code would change as other levels are met."""
+    return int.from_bytes(hashlib.blake2b(level_label(level).encode(), digest_size=6).digest())
+
+
+def load_columns(columns: Sequence[Floats] | Floats, weights: Floats | None) -> Loaded:
+    """The rows of some contiguous arrays, each of which is a column."""
+    width, arrays = len(columns), (*columns, *([] if weights is None else [weights]))
+    packed = Rows(
+        addresses=np.array([list(map(address_of, arrays))]),
         parts=np.column_stack([np.arange(width), np.full(width, -1)]),
         first_part=np.arange(width + 1),
         first_level=np.zeros(1, np.int64),
+        level_hashes=np.empty(0),
         weight_input=-1 if weights is None else width,
-        fixed_inputs=len(addresses),
+        fixed_inputs=len(arrays),
         fixed_columns=0,
+        met_invalid=_KEEP_INVALID,
     )
-    state = State.empty(n_runs, width, 0, width)
-    accumulate(rows, starts, np.arange(n_runs).reshape(-1, 1), state, factored)
-    return state
+    return Loaded(packed, Shape(width, 0, width), arrays)

@@ -12,8 +12,8 @@ from fastols.io.arrays import contiguous
 from fastols.io.scans import Scan
 from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
+from fastols.thresholds import THRESHOLDS
 
-LONG_RUN = 8  # Rows.
 _PROBED_ROWS, _SAMPLED_ROWS = 256, 2**15
 _MOST_COPIED_CELLS = 2**25
 
@@ -31,7 +31,7 @@ def span_to_sort(scan: Scan, by: Sequence[str], first: pa.Table, size: int, toge
 
     ``first`` is the first block, of about ``size`` rows.
     """
-    if first.num_rows == scan.n_rows or run_length(first, by) > LONG_RUN:
+    if first.num_rows == scan.n_rows or run_length(first, by) > THRESHOLDS.long_run:
         return 0
     sample = Block.of(first.slice(0, _SAMPLED_ROWS), by)
     distinct = sample.runs.keys.size
@@ -41,7 +41,7 @@ def span_to_sort(scan: Scan, by: Sequence[str], first: pa.Table, size: int, toge
     n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
     if together * n_groups < 2 * size:
         return 0
-    most = _MOST_COPIED_CELLS / len(scan.schema) if _is_copied(scan) else 2**30
+    most = _MOST_COPIED_CELLS / len(scan.schema) if is_copied(scan) else 2**30
     span = min(2 * together * n_groups, most)
     return int(span) if span > 2 * size else 0
 
@@ -57,7 +57,7 @@ def sorted_blocks(
             yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
             first_row += table.num_rows
 
-    ahead = 1 if _is_copied(scan) else min(2, threads)
+    ahead = 1 if is_copied(scan) else min(2, threads)
     for whole in ordered_map(lambda task: block_of(*task), spans(), ahead):
         starts = whole.runs.starts
         cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size]))
@@ -65,5 +65,6 @@ def sorted_blocks(
             yield int(starts[b] - starts[a]), partial(whole.between, a, b)
 
 
-def _is_copied(scan: Scan) -> bool:
+def is_copied(scan: Scan) -> bool:
+    """Whether sorting a span of rows takes a copy of them."""
     return scan.table is None or scan.table.column(0).num_chunks > 1

@@ -1,167 +1,176 @@
 """Ten correct digits with nothing to switch on: Cholesky where safe, else QR, then refinement."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from fastols.estimators.fitted import Fitted, column_tolerance, solve_columns
 from fastols.formula.design import Model
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
-from fastols.io.arrays import new_array, plain
-from fastols.kernels.accumulate import accumulate
+from fastols.io.arrays import plain
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
 from fastols.kernels.simd.vectors import LANES, aligned
-from fastols.kernels.solver import AMPLIFICATION, ERROR_BOUND, RESIDUAL, Solution
-from fastols.kernels.state import DIGEST, DROPPED, HIGH, INVALID, LOW, NOBS, OFFSET, SHIFT, State
-from fastols.kernels.tiles import Rows, new_tile
+from fastols.kernels.solver import Solution
+from fastols.kernels.tiles import new_tile
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
 from fastols.rows.blocks import Block
-from fastols.rows.data import Reading
-from fastols.states.merge import Totals
-from fastols.states.reduce import Plan, block_size, changed_rows, in_jobs, rows_worth_a_state
+from fastols.rows.data import Blocks
+from fastols.rows.loader import Loaded
+from fastols.states.reduce import Plan, in_jobs
+from fastols.states.reread import ModelIndex, Visit, reread
+from fastols.states.states import CrossProducts, States, Triangles
+from fastols.thresholds import THRESHOLDS
 
-Outcome = TypeVar("Outcome")
-
-# Cross-products lose as many bits as the logarithm of the amplification; 37 are to remain.
-MAX_AMPLIFICATION = 2.0**16
-MAX_ERROR_BOUND = 2.0**17
-_FEW_CELLS = 2**22
+Result = TypeVar("Result")
 
 
-def try_cholesky(model: Model, state: State, threads: int) -> tuple[Flags, Solution | None]:
-    """Factor cross-products in place, and say in which states that cannot be trusted.
+class Factored(NamedTuple):
+    """States that can be trusted, and what was found on the way."""
 
-    The test regresses the last column on all the others. If that is the model, its solution comes too.
+    states: Triangles
+    solution: Solution | None  # The model's, if the test of the factor gave it.
+    redone: Flags  # By QR.
+
+
+def factor(
+    products: CrossProducts,
+    model: Model,
+    tolerance: Floats,
+    threads: int,
+    by_qr: Callable[[Flags, Flags], Triangles],
+    refinable: bool = True,
+    min_obs: int = 1,
+) -> Factored:
+    """Factor cross-products in place, and replace the factors that lose too many digits.
+
+    ``by_qr(chosen, doubtful)`` reduces the rows of the chosen states again; the doubtful ones are
+    those and any that may need refining. If they are not ``refinable``, all of them are chosen.
     """
-    width = state.triangle.shape[1]
-    everything = list(range(-1, width))
+    # The test regresses the last column on all the others, which is most often the model.
     redundant = np.array(model.design.redundant)
-    is_model = model.positions == everything and not redundant.any()
-    if is_model:
-        noise = column_tolerance(model, state.size)
-    else:
-        row = np.where([False, *redundant], -1.0, DOUBLE_TOLERANCE)
-        noise = np.broadcast_to(row, (state.size, width + 1))
-    solution = solve_columns(
-        state, everything, noise, threads, redundant=redundant, allocate=new_array
-    )
-    # NaN, from a failure, is unsafe too.
-    unsafe = ~(solution.summary[:, AMPLIFICATION] <= MAX_AMPLIFICATION)
-    if len(doubted := unsafe.nonzero()[0]):
-        unsafe[doubted] = (state.counts[doubted, INVALID] == 0) & (state.counts[doubted, NOBS] > 0)
-    return unsafe, solution if is_model else None
+    is_model = model.positions == list(range(-1, len(redundant))) and not redundant.any()
+    if not is_model:
+        tolerance = np.broadcast_to(DOUBLE_TOLERANCE, (products.size, len(redundant) + 1))
+    states, solution = products.cholesky(tolerance, redundant, threads)
+    chosen = ~(solution.amplification <= THRESHOLDS.max_amplification)  # NaN is a failure.
+    if not refinable:
+        chosen |= needs_refinement(solution)
+    if len(places := chosen.nonzero()[0]):
+        chosen[places] = ~states.is_invalid[places] & (states.nobs[places] >= min_obs)
+    if len(places) and chosen.any():
+        states.put(chosen, redone := by_qr(chosen, chosen | needs_refinement(solution)))
+        if is_model:
+            solution.put(chosen, redone.solve(model.positions, tolerance[chosen], threads))
+    return Factored(states, solution if is_model else None, chosen)
 
 
-def rough(solution: Solution) -> Flags:
+def needs_refinement(solution: Solution) -> Flags:
     """The models whose estimates may have fewer than ten digits."""
-    return solution.summary[:, ERROR_BOUND] > MAX_ERROR_BOUND
+    return solution.error_bound > THRESHOLDS.max_error_bound
 
 
-def set_aside(reading: Reading, keys: Keys, plan: Plan, state: State, chosen: Flags) -> Reading:
-    """Where the chosen states have few rows, read them into memory once for QR and refinement."""
-    groups = chosen.reshape(keys.size, -1).any(axis=1)
-    n_rows = state.counts[:: plan.design.n_variants, [NOBS, DROPPED]].sum(axis=1)
-    if n_rows[groups].sum() > min(n_rows.sum() / 16, _FEW_CELLS / len(reading.kinds)):
-        return reading
-    index = GroupIndex(keys.take(np.flatnonzero(groups)))
+@dataclass(eq=False)
+class Improver:
+    """Reads the rows behind some states again, for QR and for refinement."""
 
-    def work(block: Block, _: None) -> pa.Table:
-        rows = block.only(index.find(block.runs.keys) >= 0).positions
-        few, names = replace(block, rows=rows), block.table.column_names
-        return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
+    blocks: Blocks
+    keys: Keys
+    plan: Plan
+    states: States
+    aside: tuple[Flags, Blocks] | None = None  # Some groups, and their rows in memory.
 
-    tables = reading.map("Finding rows", work, block_size(reading, plan.design))
-    return reading.of_table(pa.concat_tables(tables))
+    def by_qr(self, chosen: Flags, doubtful: Flags) -> Triangles:
+        """The chosen states, by Householder reflections."""
+        self._set_aside(np.logical_or.reduce(doubtful.reshape(self.keys.size, -1), axis=1))
+        shape = self.states.shape
 
+        def work(rows: Loaded, visit: Visit, models: Ints) -> Triangles:
+            piece, present = Triangles.empty(len(models), shape), visit.models >= 0
+            slots = np.where(present, present.cumsum().reshape(present.shape) - 1, -1)
+            piece.reduce(rows, visit.block.runs.starts, slots)
+            visit.digests.append((models, piece.digest))
+            return piece
 
-def redo_by_reflections(
-    reading: Reading, keys: Keys, plan: Plan, state: State, chosen: Flags
-) -> None:
-    """Read the rows of the chosen states again, and replace their triangles by Householder's."""
+        totals = Triangles.empty(int(chosen.sum()), shape)
+        started = np.zeros(totals.size, np.bool_)
+        for models, piece in self._reread(
+            "Solving by QR", chosen, work, self.states.digest[chosen]
+        ):
+            totals.merge(piece, models, started)
+        return totals
 
-    def work(rows: Rows, starts: Ints, slots: Ints) -> State:
-        wanted = slots >= 0
-        piece = state.like(int(wanted.sum()))
-        accumulate(rows, starts, _numbered(wanted), piece, factored=True)
-        return piece
+    def refine(
+        self, model: Model, states: Triangles, detail: Solution, chosen: Flags
+    ) -> tuple[Floats, Floats]:
+        """Better estimates and residual norms: b + R⁻¹R⁻ᵀXᵀr, with Xᵀr in double-double.
 
-    totals = Totals(state.like(int(chosen.sum())), factored=True)
-    revisit = _Revisit(reading, keys, plan, chosen.reshape(keys.size, -1))
-    for slots, piece in revisit.map("Solving by QR", work):
-        totals.add(piece, slots)
-    if (totals.finish().counts[:, DIGEST] != state.counts[chosen, DIGEST]).any():
-        raise changed_rows()
-    state.put(chosen, totals.state)
+        ``chosen`` has a flag for each variant of each group; ``states`` and ``detail`` are theirs.
+        """
+        columns, root = np.array(model.positions), detail.root_covariance
+        centred = (columns[:-1] >= 0) & model.formula.intercept
+        shift, offset = (part[:, columns[:-1]] * centred for part in (states.shift, states.offset))
+        peak = np.maximum(-states.low[:, columns[-1]], states.high[:, columns[-1]])
+        scale = np.ldexp(1.0, -np.frexp(peak)[1])
+        given = columns, np.nan_to_num(detail.estimate), np.ascontiguousarray(shift), scale
 
+        def work(rows: Loaded, visit: Visit, models: Ints) -> Floats:
+            piece, starts = np.empty((len(models), 2, len(columns))), visit.block.runs.starts
+            scratch = new_tile(len(columns)), aligned(2, len(columns) * LANES)
+            sum_gradients(rows.packed, starts, visit.models, *given, piece, *scratch)
+            return piece
 
-def refine(reading: Reading, keys: Keys, plan: Plan, fitted: Fitted, chosen: Flags) -> None:
-    """Improve the chosen models in place by one step: b += R⁻¹R⁻ᵀXᵀr, with Xᵀr in double-double."""
-    some = fitted.take(np.flatnonzero(chosen))
-    columns, moments = np.array(some.model.positions), some.state.moments
-    centred = (columns[:-1] >= 0) & some.model.formula.intercept
-    shift, offset = (
-        np.ascontiguousarray(moments[:, part, columns[:-1]] * centred) for part in (SHIFT, OFFSET)
-    )
-    peak = np.maximum(-moments[:, LOW, columns[-1]], moments[:, HIGH, columns[-1]])
-    scale, estimate = np.ldexp(1.0, -np.frexp(peak)[1]), np.nan_to_num(some.solution.estimate)
+        high, low = np.zeros((2, states.size, len(columns)))
+        for some, piece in self._reread("Refining", chosen, work, None):
+            high[some], low[some] = add_pairs(high[some], low[some], piece[:, 0], piece[:, 1])
+        sums, whitening = high + low, root.copy()
+        if model.formula.intercept:  # In the centred basis nothing cancels.
+            whitening[:, 0, 1:] = 0.0
+        effects = np.einsum("mij,mi->mj", whitening, sums[:, :-1] - offset * sums[:, :1])
+        step = np.einsum("mij,mj->mi", root, effects) / scale[:, None]
+        step[~np.isfinite(step).all(axis=1)] = 0.0
+        # What the step explains leaves the RSS. If that is most of it, the difference is noise.
+        explained, residual = (effects**2).sum(axis=1), detail.residual_norm
+        better = (residual > 0) & (explained < sums[:, -1] / 2)
+        residual = np.where(better, np.sqrt(sums[:, -1] - explained) / scale, residual)
+        return detail.estimate + step, residual
 
-    def work(rows: Rows, starts: Ints, slots: Ints) -> Floats:
-        piece = np.empty((int((slots >= 0).sum()), 2, len(columns)))
-        scratch = new_tile(len(columns)), aligned(2, len(columns) * LANES)
-        sum_gradients(rows, starts, slots, columns, estimate, shift, scale, piece, *scratch)
-        return piece
+    def _set_aside(self, groups: Flags) -> None:
+        """Where some groups have few rows, read those into memory once for the passes to come."""
+        data = self.blocks.data
+        n_rows = (self.states.nobs + self.states.n_dropped)[:: self.plan.design.n_variants]
+        most = min(n_rows.sum() * THRESHOLDS.aside_share, THRESHOLDS.aside_cells / len(data.kinds))
+        if n_rows[groups].sum() > most:
+            return
+        index = GroupIndex(self.keys.take(np.flatnonzero(groups)))
 
-    high, low = np.zeros((2, some.size, len(columns)))
-    revisit = _Revisit(reading, keys, plan, chosen.reshape(keys.size, -1))
-    for slots, piece in revisit.map("Refining", work):
-        high[slots], low[slots] = add_pairs(high[slots], low[slots], piece[:, 0], piece[:, 1])
-    sums = high + low
-    # In the centred basis nothing cancels.
-    effects = np.einsum("mij,mi->mj", some.whitening, sums[:, :-1] - offset * sums[:, :1])
-    step = np.einsum("mij,mj->mi", some.root_covariance, effects) / scale[:, None]
-    finite = np.isfinite(step).all(axis=1, keepdims=True)
-    fitted.solution.estimate[chosen] += np.where(finite, step, 0.0)
-    # What the step explains leaves the RSS. If that is most of it, the difference is noise.
-    explained, residual = (effects**2).sum(axis=1), some.solution.summary[:, RESIDUAL]
-    better = (residual > 0) & (explained < sums[:, -1] / 2)
-    fitted.solution.summary[chosen, RESIDUAL] = np.where(
-        better, np.sqrt(sums[:, -1] - explained) / scale, residual
-    )
+        def work(block: Block, _: None) -> pa.Table:
+            rows = block.only(index.find(block.runs.keys) >= 0).positions
+            few, names = replace(block, rows=rows), block.table.column_names
+            return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
 
+        table = pa.concat_tables(self.blocks.map("Finding rows", work))
+        self.aside = groups, replace(self.blocks, data=replace(data.holding(table), subset=None))
 
-def _numbered(wanted: Flags) -> Ints:
-    return np.where(wanted, wanted.cumsum().reshape(wanted.shape) - 1, -1)
+    def _reread(
+        self,
+        title: str,
+        chosen: Flags,
+        work: Callable[[Loaded, Visit, Ints], Result],
+        digests: Floats | None,
+    ) -> Iterator[tuple[Ints, Result]]:
+        """Each block's models, numbered among the chosen, with what ``work`` makes of their rows."""
+        group, variant = chosen.reshape(self.keys.size, -1).nonzero()
+        index = ModelIndex(self.keys, group, variant, np.flatnonzero(np.bincount(variant)))
+        blocks = self.aside[1] if self.aside and self.aside[0][group].all() else self.blocks
 
+        def on_visit(visit: Visit) -> tuple[Ints, Result]:
+            variants = visit.variants % self.plan.design.n_variants
+            models = visit.models[visit.models >= 0]
+            return models, work(self.plan.load(visit.block, variants.tolist()), visit, models)
 
-class _Revisit:
-    """A further pass over the rows of some models, which are numbered by their slots."""
-
-    def __init__(self, reading: Reading, keys: Keys, plan: Plan, wanted: Flags) -> None:
-        """``wanted`` is (groups, copies × variants): a model is in its column's variant."""
-        self.reading, self.plan = reading, plan
-        groups = np.flatnonzero(wanted.any(axis=1))
-        self.index, wanted = GroupIndex(keys.take(groups)), wanted[groups]
-        self.slots = _numbered(wanted)
-        self.jobs = in_jobs(np.flatnonzero(wanted.any(axis=0)))
-
-    def map(
-        self, title: str, work: Callable[[Rows, Ints, Ints], Outcome]
-    ) -> Iterator[tuple[Ints, Outcome]]:
-        """Call ``work(rows, starts, slots)`` on each block. Gives the slots, in order, with its result."""
-        design = self.plan.design
-
-        def on_block(block: Block, columns: Ints) -> tuple[Ints, Outcome]:
-            found = self.index.find(block.runs.keys)
-            block, found = block.only(found >= 0), found[found >= 0]
-            rows, _alive = self.plan.load(block, (columns % design.n_variants).tolist())
-            slots = np.ascontiguousarray(self.slots[np.ix_(found, columns)])
-            return slots[slots >= 0], work(rows, block.runs.starts, slots)
-
-        return self.reading.map(
-            title, on_block, block_size(self.reading, design), self.jobs, rows_worth_a_state(design)
-        )
+        jobs = in_jobs(np.arange(len(index.variants)))
+        return reread(blocks, title, index, on_visit, digests, jobs)

@@ -1,7 +1,7 @@
 """Learn ``center``, ``scale`` and orthogonal ``poly`` from each group's usable rows."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,58 +10,68 @@ from fastols.formula.design import Design, design_of
 from fastols.formula.syntax import Node
 from fastols.groups.index import GroupIndex
 from fastols.kernels.compiler import Floats
-from fastols.kernels.state import NOBS, OFFSET, SHIFT, State
-from fastols.rows.data import Reading
+from fastols.rows.data import Blocks
 from fastols.rows.loader import Loader
+from fastols.states.merge import Reduced
 from fastols.states.reduce import Plan, reduce_rows
+from fastols.states.states import Triangles
 
 _VANISHED = 1e-8  # A polynomial that is this small at every row does not exist in the group.
 
-_loader_of = lru_cache(maxsize=16)(Loader)
 
-
-def plan_design(reading: Reading, design: Design) -> Plan:
-    """Learn what a design needs: a pass for each depth of nesting, and another for polynomials."""
-    plan = Plan(_loader_of(design), {})
-    if design.learnt and not reading.source.rereadable:
+def plan_designs(blocks: Blocks, loaders: Sequence[Loader]) -> list[Plan]:
+    """Learn what some designs need: a pass for each depth of nesting, and another for polynomials."""
+    plans = [Plan(loader, {}) for loader in loaders]
+    if any(plan.design.learnt for plan in plans) and not blocks.data.source.rereadable:
         raise DataError(
             "center(), scale() and poly() need a pass of their own, but a reader can be read only "
             "once. Pass a table, dataset or path, or use poly(…, raw=TRUE)."
         )
-    while waiting := [node for node in design.learnt if node not in plan.learnt]:
-        ready = [
-            node for node in waiting if not any(part in waiting for part in node.children[0].walk())
-        ]
-        plan, states = _reduce(reading, plan, [[node.children[0]] for node in ready], waiting)
-        learnt = {
-            node: _location_and_spread(state) for node, state in zip(ready, states, strict=True)
-        }
-        if bases := [node for node in ready if node.calls("orthogonal")]:
-            scaled = {
-                Node("call", "scale", node.children[:1]): _by_variant(learnt[node], design)
-                for node in bases
-            }
-            interim = replace(plan, learnt={**plan.learnt, **scaled})
-            _, states = _reduce(reading, interim, list(map(_powers, bases)), waiting)
-            for node, state in zip(bases, states, strict=True):
-                learnt[node] = np.column_stack([learnt[node], _recurrence(state)])
-        shaped = {node: _by_variant(known, design) for node, known in learnt.items()}
-        plan = replace(plan, learnt={**plan.learnt, **shaped})
-    return plan
+    while ready := [(k, node) for k, plan in enumerate(plans) for node in _ready(plan)]:
+        keys, states = _reduce(blocks, [(plans[k], [node.children[0]]) for k, node in ready])
+        index = GroupIndex(keys)
+        learnt = dict(zip(ready, map(_location_and_spread, states), strict=True))
+        if bases := [(k, node) for k, node in ready if node.calls("orthogonal")]:
+            wanted = [
+                (_knowing(plans[k], _scaled(node), learnt[k, node], index), _powers(node))
+                for k, node in bases
+            ]
+            for basis, powers in zip(bases, _reduce(blocks, wanted).states, strict=True):
+                learnt[basis] = np.column_stack([learnt[basis], _recurrence(powers)])
+        for (k, node), parameters in learnt.items():
+            plans[k] = _knowing(plans[k], node, parameters, index)
+    return plans
 
 
-def _reduce(
-    reading: Reading, plan: Plan, column_sets: list[list[Node]], waiting: list[Node]
-) -> tuple[Plan, list[State]]:
-    """Unweighted states, as in R, of sets of columns on the design's usable rows."""
-    designs = [design_of(columns, plan.design, waiting) for columns in column_sets]
-    plans = [replace(plan, loader=Loader(design)) for design in designs]
-    keys, states = reduce_rows(reading, plans, factored=True)
-    return replace(plan, learnt_groups=plan.learnt_groups or GroupIndex(keys)), states
+def _waiting(plan: Plan) -> list[Node]:
+    return [node for node in plan.design.learnt if node not in plan.learnt]
+
+
+def _ready(plan: Plan) -> list[Node]:
+    """The transforms still to be learnt whose arguments can be computed."""
+    waiting = _waiting(plan)
+    return [node for node in waiting if not any(one in waiting for one in node.children[0].walk())]
+
+
+def _knowing(plan: Plan, node: Node, parameters: Floats, groups: GroupIndex) -> Plan:
+    return Plan(plan.loader, {**plan.learnt, node: _by_variant(parameters, plan.design)}, groups)
+
+
+def _reduce(blocks: Blocks, wanted: Sequence[tuple[Plan, list[Node]]]) -> Reduced[Triangles]:
+    """Unweighted states, as in R, of some columns on each plan's usable rows."""
+    plans = [
+        replace(plan, loader=Loader(design_of(columns, plan.design, _waiting(plan))))
+        for plan, columns in wanted
+    ]
+    return reduce_rows(blocks, plans, Triangles)
+
+
+def _scaled(basis: Node) -> Node:
+    return Node("call", "scale", basis.children[:1])
 
 
 def _powers(basis: Node) -> list[Node]:
-    scaled, degree = Node("call", "scale", basis.children[:1]), int(basis.children[1].value)  # type: ignore[arg-type]
+    scaled, degree = _scaled(basis), int(basis.children[1].value)  # type: ignore[arg-type]
     return [Node("chain", ("^",), (scaled, Node("number", k))) for k in range(1, degree + 1)]
 
 
@@ -70,24 +80,27 @@ def _by_variant(parameters: Floats, design: Design) -> Floats:
     return shaped[:, :1] if (shaped == shaped[:, :1]).all() else shaped
 
 
-def _location_and_spread(state: State) -> Floats:
-    """A constant is only centred, and an invalid group left as it is, to show in the status."""
-    spread = np.abs(state.triangle[:, 0, 0]) / np.sqrt(state.counts[:, NOBS] - 1)
-    shift, offset = state.moments[:, SHIFT, 0], state.moments[:, OFFSET, 0]
+def _location_and_spread(state: Triangles) -> Floats:
+    """The two parts of a column's mean, and its standard deviation.
+
+    A constant is only centred, and an invalid group left as it is, to show in the status.
+    """
+    spread = np.abs(state.r[:, 0, 0]) / np.sqrt(state.nobs - 1)
+    shift, offset = state.shift[:, 0], state.offset[:, 0]
     varies = spread > 2.0**-46 * np.abs(shift)
     return np.nan_to_num(
         np.column_stack([shift, offset, np.where(varies, spread, 1.0)]), posinf=0, neginf=0
     )
 
 
-def _recurrence(state: State) -> Floats:
+def _recurrence(state: Triangles) -> Floats:
     """1/√n, then each α and β of the orthonormal polynomials, from the R of 1, z, z², ….
 
     As Golub and Welsch showed, αₖ = Rₖ,ₖ₊₁/Rₖₖ − Rₖ₋₁,ₖ/Rₖ₋₁,ₖ₋₁ and βₖ₊₁ = Rₖ₊₁,ₖ₊₁/Rₖₖ.
     """
-    root = np.sqrt(state.counts[:, [NOBS]])
-    diagonal = np.hstack([root, np.diagonal(state.triangle, 0, 1, 2)])
-    above = np.hstack([root * state.means[:, :1], np.diagonal(state.triangle, 1, 1, 2)])
+    root = np.sqrt(state.nobs[:, None])
+    diagonal = np.hstack([root, np.diagonal(state.r, 0, 1, 2)])
+    above = np.hstack([root * state.means[:, :1], np.diagonal(state.r, 1, 1, 2)])
     alpha = np.diff(above / diagonal[:, :-1], prepend=0.0)
     beta = np.abs(diagonal[:, 1:] / diagonal[:, :-1])
     exists = np.logical_and.accumulate(beta > _VANISHED, axis=1)

@@ -1,8 +1,8 @@
-"""Merge states by their groups' keys."""
+"""Merge states by their groups' keys: those of blocks, of fits, or of Spark's partitions."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,113 +10,94 @@ import pyarrow as pa
 from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.groups.runs import group_rows
-from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Ints
-from fastols.kernels.state import State, merge_states
-from fastols.kernels.threads import EVERYTHING, ordered_map, over_ranges
-from fastols.rows.memory import check_memory
+from fastols.kernels.threads import ordered_map, over_ranges
+from fastols.machine import check_memory
+from fastols.states.states import States
+from fastols.thresholds import THRESHOLDS
 
-_PENDING_BYTES = 2**23
+S = TypeVar("S", bound=States)
+# The order of each key column that has its own. It is asked for last, as reading reveals it.
+Categories = Callable[[], Sequence[pa.Array | None]]
 
 
-class Reduced(NamedTuple):
+class Reduced(NamedTuple, Generic[S]):
     """For each of some designs, the states of some groups: each group's variants in turn."""
 
     keys: Keys
-    states: list[State]
+    states: list[S]
 
 
-class Totals:
-    """States that others are merged into."""
+def merge(
+    pieces: Iterable[Reduced[S]], threads: int, categories: Categories | None = None
+) -> Reduced[S]:
+    """The states of each key, merged in the order given, and sorted by key if given ``categories``.
 
-    def __init__(self, state: State, factored: bool, started: bool = False) -> None:
-        """Unless ``started``, the states are only room."""
-        self.state, self.factored, self.started = state, factored, np.full(state.size, started)
-
-    def add(self, other: State, targets: Ints, within: slice = EVERYTHING) -> None:
-        """Merge each state into its target, if that is ``within`` a range; -1 is in none."""
-        into, row = self.state.take(within), np.empty(other.moments.shape[2])
-        merge_states(into, other, targets - within.start, self.started[within], row, self.factored)
-
-    def finish(self) -> State:
-        """The totals, with NaN where nothing was merged."""
-        for array in self.state:
-            array[~self.started] = np.nan
-        return self.state
-
-
-def merge_reduced(
-    pieces: Sequence[Reduced],
-    factored: bool,
-    threads: int,
-    categories: Sequence[pa.Array | None] | None = None,
-) -> Reduced:
-    """Merge the states of equal keys, in the order given. With ``categories``, also sort by key."""
-    keys, groups = number_keys([piece.keys for piece in pieces], categories)
-    if len(pieces) == 1 and keys is pieces[0].keys:
-        return pieces[0]
-    designs = zip(*(piece.states for piece in pieces), strict=True)
-    return Reduced(
-        keys, [_merge(states, groups, keys.size, factored, threads) for states in designs]
-    )
-
-
-def _merge(
-    states: Sequence[State], groups: Sequence[Ints], n_groups: int, factored: bool, threads: int
-) -> State:
-    n_states = sum(state.size for state in states)
-    variants = n_states // max(1, sum(map(len, groups)))
-    check_memory(n_groups * variants, states[0].bytes_each)
-    totals = Totals(states[0].like(n_groups * variants, new_array), factored)
-    targets = [_slots_of(some, variants) for some in groups]
-    if n_states == totals.state.size:  # Nothing is merged, so the order does not matter.
-        pairs = zip(states, targets, strict=True)
-        deque(ordered_map(lambda pair: totals.add(*pair), pairs, threads), maxlen=0)
-        return totals.state
-    spans = [(some.min(initial=totals.state.size), some.max(initial=-1)) for some in targets]
-
-    def merge_range(within: slice) -> None:
-        for state, some, (low, high) in zip(states, targets, spans, strict=True):
-            if low < within.stop and high >= within.start:
-                totals.add(state, some, within)
-
-    cost = states[0].bytes_each / 8 * n_states / max(1, totals.state.size)
-    # Each range looks at every target, so there must not be many.
-    cost = min(cost, 32e6 / max(1, totals.state.size)) or 1
-    over_ranges(merge_range, totals.state.size, cost, threads)
-    return totals.state
-
-
-def merge_stream(pieces: Iterable[Reduced], factored: bool, threads: int) -> list[Reduced]:
-    """Collect pieces, merging them now and then, so that memory follows the groups, not the rows."""
-    held: list[Reduced] = []
-    n_bytes, limit, index = 0, _PENDING_BYTES, None
+    There must be a piece, and if there is only one, its keys must be distinct. Pieces are merged
+    now and then as they come, so that memory follows the groups and not the rows.
+    """
+    held: list[Reduced[S]] = []
+    n_bytes, limit, index = 0, THRESHOLDS.pending_bytes, None
     for piece in pieces:
         if index is not None:
-            piece = _merge_known(held[0], index, piece, factored)
-        held += [piece] if piece.keys.size else []
-        n_bytes += sum(state.size * state.bytes_each for state in piece.states)
+            piece = _merge_known(held[0], index, piece)
+        held += [piece] if piece.keys.size or not held else []
+        n_bytes += sum(states.size * states.bytes_each for states in piece.states)
         if n_bytes > limit and len(held) > 1:
             keys = Keys.concatenate([piece.keys for piece in held])
             n_groups = group_rows(*keys).keys.size
             check_memory(n_groups, n_bytes // keys.size)
             if n_groups < 0.8 * keys.size:  # Sorted rows leave little to merge.
-                held = [merge_reduced(held, factored, threads)]
+                held = [_merge_held(held, threads, None)]
                 n_bytes = n_bytes * n_groups // keys.size
                 index = GroupIndex(held[0].keys)
-            limit = n_bytes + max(n_bytes, _PENDING_BYTES)
-    return held
+            limit = n_bytes + max(n_bytes, THRESHOLDS.pending_bytes)
+    return _merge_held(held, threads, categories)
 
 
-def _merge_known(merged: Reduced, index: GroupIndex, piece: Reduced, factored: bool) -> Reduced:
+def _merge_known(merged: Reduced[S], index: GroupIndex, piece: Reduced[S]) -> Reduced[S]:
     """Merge in place the groups that were met before, and return the others."""
     found = index.find(piece.keys)
     new, rest = np.flatnonzero(found < 0), []
-    for total, state in zip(merged.states, piece.states, strict=True):
-        variants = state.size // len(found)
-        Totals(total, factored, started=True).add(state, _slots_of(found, variants))
-        rest.append(state.take(_slots_of(new, variants)))
+    for total, states in zip(merged.states, piece.states, strict=True):
+        variants = total.size // merged.keys.size
+        total.merge(states, _slots_of(found, variants))
+        rest.append(states.take(_slots_of(new, variants)))
     return Reduced(piece.keys.take(new), rest)
+
+
+def _merge_held(
+    pieces: Sequence[Reduced[S]], threads: int, categories: Categories | None
+) -> Reduced[S]:
+    keys, groups = number_keys([piece.keys for piece in pieces], categories and categories())
+    if len(pieces) == 1 and keys is pieces[0].keys:
+        return pieces[0]
+    designs = zip(*(piece.states for piece in pieces), strict=True)
+    return Reduced(keys, [_totals(many, groups, keys.size, threads) for many in designs])
+
+
+def _totals(many: Sequence[S], groups: Sequence[Ints], n_groups: int, threads: int) -> S:
+    """New states for some groups, from pieces and the group of each of their keys."""
+    n_states = sum(states.size for states in many)
+    variants = n_states // max(1, sum(map(len, groups)))
+    check_memory(n_groups * variants, many[0].bytes_each)
+    totals = many[0].empty(n_groups * variants, many[0].shape)
+    started = np.zeros(totals.size, np.bool_)
+    pairs = [(one, _slots_of(some, variants)) for one, some in zip(many, groups, strict=True)]
+    if n_states == totals.size:  # Nothing is merged, so the order does not matter.
+        deque(ordered_map(lambda pair: totals.merge(*pair, started), pairs, threads), maxlen=0)
+        return totals
+    spans = [(slots.min(initial=totals.size), slots.max(initial=-1)) for _, slots in pairs]
+
+    def merge_range(within: slice) -> None:
+        for (states, slots), (low, high) in zip(pairs, spans, strict=True):
+            if low < within.stop and high >= within.start:
+                totals.take(within).merge(states, slots - within.start, started[within])
+
+    cost = totals.bytes_each / 8 * n_states / max(1, totals.size)
+    # Each range looks at every target, so there must not be many.
+    over_ranges(merge_range, totals.size, min(cost, 32e6 / max(1, totals.size)) or 1, threads)
+    return totals
 
 
 def _slots_of(groups: Ints, variants: int) -> Ints:

@@ -1,4 +1,4 @@
-"""Passes that reduce rows to states."""
+"""The pass that reduces rows to states."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,36 +9,28 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from fastols.errors import DataError
 from fastols.formula.design import Design
 from fastols.formula.syntax import Node
 from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.io.arrays import canonical
-from fastols.kernels.accumulate import accumulate
 from fastols.kernels.compiler import Ints
-from fastols.kernels.state import State
-from fastols.kernels.tiles import Rows
+from fastols.machine import check_memory
 from fastols.rows.blocks import Block
-from fastols.rows.data import Reading
+from fastols.rows.data import Blocks, Data
 from fastols.rows.doubles import addresses_in_place
-from fastols.rows.loader import Learnt, Loader
-from fastols.rows.memory import check_memory
-from fastols.states.merge import Reduced, Totals, merge_reduced, merge_stream
+from fastols.rows.executor import Executor
+from fastols.rows.loader import Learnt, Loaded, Loader
+from fastols.states.merge import Reduced, S, merge
+from fastols.states.states import bytes_a_state
+from fastols.thresholds import THRESHOLDS
 
 Variants = TypeVar("Variants", range, Ints)
-
-_VARIANTS_A_JOB = 256
-_FEW_ROWS = 2**18
-
-
-def changed_rows() -> DataError:
-    return DataError("The data has changed since the fit. Fit it again, or use predict().")
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A design, with what was learnt for it and the groups that was learnt from."""
+    """How to load rows under a design: its loader, and what was learnt for it from each group."""
 
     loader: Loader
     learnt: Learnt
@@ -46,166 +38,161 @@ class Plan:
 
     @property
     def design(self) -> Design:
+        """The design that is loaded."""
         return self.loader.design
 
-    def load(self, block: Block, variants: Sequence[int]) -> tuple[Rows, object]:
-        """The rows of a block, and what keeps them alive."""
+    def load(self, block: Block, variants: Sequence[int]) -> Loaded:
+        """The rows of a block in some variants."""
         learnt = self.learnt
         if self.learnt_groups is not None:
             groups = self.learnt_groups.find(block.runs.keys)
             learnt = {node: known[groups] for node, known in learnt.items()}
-        return self.loader.load(block, variants, learnt)
+        return self.loader.of_block(block, variants, learnt)
 
 
 def in_jobs(variants: Variants) -> list[Variants]:
     """Cut a list of variants into as many as one job takes."""
-    starts = range(0, len(variants), _VARIANTS_A_JOB)
-    return [variants[start : start + _VARIANTS_A_JOB] for start in starts]
+    step = THRESHOLDS.variants_a_job
+    return [variants[start : start + step] for start in range(0, len(variants), step)]
+
+
+def blocks_for(
+    designs: Sequence[Design], data: Data, executor: Executor, rows_a_group: float = 0
+) -> Blocks:
+    """The blocks for all of a call's passes under some designs, which are thus grouped once."""
+    size = min(block_size(data, design) for design in designs)
+    together = max(rows_a_group, *map(rows_worth_a_state, designs))
+    return Blocks(data, executor, size, together, reused=True)
 
 
 def rows_worth_a_state(design: Design) -> int:
-    """With fewer rows of a group in a block, its state costs more time and memory than they do."""
+    """The rows of a group in a block under which its state costs more time and memory than they do."""
     return max(16, 2 * len(design.columns))
 
 
-def block_size(reading: Reading, design: Design) -> int:
-    width = (
-        len(design.inputs) + len(design.columns) // 2 + min(design.n_variants - 1, _VARIANTS_A_JOB)
-    )
-    n_rows, at_least = reading.scan.n_rows or 0, 0
-    if n_rows > _FEW_ROWS and _needs_no_copies(reading, design):
+def block_size(data: Data, design: Design) -> int:
+    """The rows in a block that is loaded under a design."""
+    variants = min(design.n_variants - 1, THRESHOLDS.variants_a_job)
+    width = len(design.inputs) + len(design.columns) // 2 + variants
+    n_rows, at_least = data.scan.n_rows or 0, 0
+    if n_rows > THRESHOLDS.large_table and _needs_no_copies(data, design):
         # Larger blocks then cost no memory, and leave less to Python: about 6 ms of work each.
         at_least = min(n_rows // 8, int(6e6 / (width / 3 + width**2 / 200)))
-    return reading.block_size(width, at_least)
+    return data.block_size(width, at_least)
 
 
-def _needs_no_copies(reading: Reading, design: Design) -> bool:
+def _needs_no_copies(data: Data, design: Design) -> bool:
     """Whether the inputs are plain doubles in memory and, to judge by a few rows, in long runs."""
     names = [
         str(value.value)
         for value in design.inputs
         if isinstance(value, Node) and value.kind == "name"
     ]
-    table = reading.scan.table
-    if table is None or reading.subset is not None or len(names) < len(design.inputs):
+    table = data.scan.table
+    if table is None or data.subset is not None or len(names) < len(design.inputs):
         return False
-    return reading.comes_in_runs() and bool(addresses_in_place(table, names).all())
+    return data.comes_in_runs() and bool(addresses_in_place(table, names).all())
 
 
-def reduce_rows(reading: Reading, plans: Sequence[Plan], factored: bool) -> Reduced:
-    """The first pass: find the groups, sorted by key, and their states under each plan."""
-    size = min(block_size(reading, plan.design) for plan in plans)
-    several = (reading.scan.n_rows or 0) > size or (reading.scan.n_rows and len(_jobs(plans)) > 1)
-    if several and reading.subset is None and reading.comes_in_runs(over=2):
-        reduced = _reduce_in_place(reading, plans, factored, size)
+def reduce_rows(blocks: Blocks, plans: Sequence[Plan], kind: type[S]) -> Reduced[S]:
+    """Find the groups, sorted by key, and their states under each plan, in one pass."""
+    data, n_rows = blocks.data, blocks.data.scan.n_rows or 0
+    several = n_rows > blocks.size or (n_rows and len(_jobs(plans)) > 1)
+    if several and data.subset is None and data.comes_in_runs(over=2):
+        reduced = _reduce_in_place(blocks, plans, kind)
         if reduced is not None:
             return reduced
-    return _reduce_and_merge(reading, plans, factored, size)
+    return _reduce_and_merge(blocks, plans, kind)
 
 
-def _jobs(plans: Sequence[Plan]) -> list[tuple[int, range]]:
-    """A plan's number, and a range of its variants."""
+class _Job(NamedTuple):
+    """What one task does to a block."""
+
+    plan: int  # Its position.
+    variants: range
+
+
+def _jobs(plans: Sequence[Plan]) -> list[_Job]:
     return [
-        (k, some) for k, plan in enumerate(plans) for some in in_jobs(range(plan.design.n_variants))
+        _Job(k, some)
+        for k, plan in enumerate(plans)
+        for some in in_jobs(range(plan.design.n_variants))
     ]
 
 
 def _bytes_a_group(plans: Sequence[Plan]) -> int:
-    return sum(plan.loader.bytes_a_state * plan.design.n_variants for plan in plans)
+    return sum(bytes_a_state(plan.loader.shape) * plan.design.n_variants for plan in plans)
 
 
-class _Placed(NamedTuple):
-    block: Block
-    groups: Ints  # Of its runs.
-    continued: Ints  # The runs whose groups began in an earlier block.
+def _reduce_in_place(blocks: Blocks, plans: Sequence[Plan], kind: type[S]) -> Reduced[S] | None:
+    """Find the groups first, so that a block can write straight to the states of those it begins.
 
-
-def _reduce_in_place(
-    reading: Reading, plans: Sequence[Plan], factored: bool, size: int
-) -> Reduced | None:
-    """With each group's rows together in memory, few groups are in more than one block.
-
-    So the groups are found first, and a block writes straight to the states of those that it begins.
-    Gives up if the groups turn out to be spread over the blocks after all.
+    That pays if few groups are in more than one block, and gives ``None`` otherwise.
     """
-    blocks = list(reading.map("Grouping", lambda block, _: block, size))
-    keys, groups = number_keys([block.runs.keys for block in blocks], reading.key_categories)
-    if sum(map(len, groups)) > 1.25 * keys.size + len(blocks):
+    grouped = list(blocks.map("Grouping", lambda block, _: block))
+    keys, groups = number_keys([block.runs.keys for block in grouped], blocks.data.key_categories)
+    if sum(map(len, groups)) > 1.25 * keys.size + len(grouped):
         return None
     check_memory(keys.size, _bytes_a_group(plans))
-    states = [plan.loader.new_state(keys.size * plan.design.n_variants) for plan in plans]
-    begun, tasks = np.zeros(keys.size, np.bool_), []
-    for block, own in zip(blocks, groups, strict=True):
-        tasks.append((block.size, partial(_Placed, block, own, np.flatnonzero(begun[own]))))
+    totals = [kind.empty(keys.size * plan.design.n_variants, plan.loader.shape) for plan in plans]
+
+    def work(block: Block, own: Ints, continued: Ints, job: _Job) -> tuple[S, S, Ints]:
+        plan, states = plans[job.plan], totals[job.plan]
+        slots = own[:, None] * plan.design.n_variants + np.array(job.variants)
+        rows = plan.load(block, job.variants)
+        return states, *_write_begun(rows, block.runs.starts, slots, continued, states)
+
+    begun, tasks, jobs = np.zeros(keys.size, np.bool_), [], _jobs(plans)
+    for block, own in zip(grouped, groups, strict=True):
+        task = partial(work, block, own, np.flatnonzero(begun[own]))
+        tasks += [(block.size / len(jobs), partial(task, job)) for job in jobs]
         begun[own] = True
-
-    def work(placed: _Placed, job: tuple[int, range]) -> tuple[int, State, Ints]:
-        return job[0], *_reduce_placed(placed, plans[job[0]], job[1], states[job[0]], factored)
-
-    totals = [Totals(state, factored, started=True) for state in states]
-    for k, piece, targets in reading.map_blocks("Fitting", work, tasks, _jobs(plans)):
-        totals[k].add(piece, targets)
-    return Reduced(keys, states)
+    for states, piece, targets in blocks.executor.map("Fitting", tasks, blocks.data.scan.n_rows):
+        if piece.size:
+            states.merge(piece, targets)
+    return Reduced(keys, totals)
 
 
-def _reduce_placed(
-    placed: _Placed, plan: Plan, variants: range, states: State, factored: bool
-) -> tuple[State, Ints]:
-    """Write the states that a block begins. Returns those that it continues, and their slots."""
-    block, groups, continued = placed
-    rows, _alive = plan.load(block, variants)
-    slots = groups[:, None] * plan.design.n_variants + np.arange(variants.start, variants.stop)
+def _write_begun(
+    rows: Loaded, starts: Ints, slots: Ints, continued: Ints, states: S
+) -> tuple[S, Ints]:
+    """Write the states that a block begins. Returns those of the ``continued`` runs, and their slots."""
     targets = slots[continued].ravel()
-    piece = plan.loader.new_state(len(targets))
-    if len(continued) < len(groups):
+    piece = states.empty(len(targets), states.shape)
+    if len(continued) < len(slots):
         slots[continued] = -1
-        accumulate(rows, block.runs.starts, slots, states, factored)
+        states.reduce(rows, starts, slots)
     if len(continued):
-        slots = np.full((continued[-1] + 1, len(variants)), -1)
-        slots[continued] = np.arange(piece.size).reshape(-1, len(variants))
-        accumulate(rows, block.runs.starts[: len(slots) + 1], slots, piece, factored)
+        slots = np.full((continued[-1] + 1, rows.n_variants), -1)
+        slots[continued] = np.arange(piece.size).reshape(-1, rows.n_variants)
+        piece.reduce(rows, starts[: len(slots) + 1], slots)
     return piece, targets
 
 
-def _reduce_and_merge(
-    reading: Reading, plans: Sequence[Plan], factored: bool, size: int
-) -> Reduced:
-    jobs, bytes_each = _jobs(plans), _bytes_a_group(plans)
+def _reduce_and_merge(blocks: Blocks, plans: Sequence[Plan], kind: type[S]) -> Reduced[S]:
+    """Reduce each block to states of its own, and merge those by key."""
+    data, jobs, bytes_each = blocks.data, _jobs(plans), _bytes_a_group(plans)
 
-    def work(block: Block, job: tuple[int, range]) -> tuple[Keys, State]:
-        plan, variants, keys = plans[job[0]], job[1], block.runs.keys
-        check_memory(keys.size, bytes_each)
-        rows, _alive = plan.load(block, variants)
-        state = plan.loader.new_state(keys.size * len(variants))
-        slots = np.arange(state.size).reshape(keys.size, len(variants))
-        accumulate(rows, block.runs.starts, slots, state, factored)
-        return keys, state
+    def work(block: Block, job: _Job) -> tuple[Keys, S]:
+        check_memory(block.runs.keys.size, bytes_each)
+        rows = plans[job.plan].load(block, job.variants)
+        return block.runs.keys, kind.of_runs(rows, block.runs.starts)
 
-    def by_block(results: Iterator[tuple[Keys, State]]) -> Iterator[Reduced]:
+    def by_block() -> Iterator[Reduced[S]]:
+        results, any_rows = blocks.map("Fitting", work, jobs), False
         for keys, first in results:
-            states = [first, *(state for _, state in islice(results, len(jobs) - 1))]
+            states = [first, *(states for _, states in islice(results, len(jobs) - 1))]
             if keys.size:
+                any_rows = True
                 yield Reduced(keys, states)
+        if not any_rows:
+            nothing = (pa.nulls(0, data.scan.schema.field(name).type) for name in data.by)
+            keys = Keys(list(map(canonical, nothing)), 0)
+            yield Reduced(keys, [kind.empty(0, plans[job.plan].loader.shape) for job in jobs])
 
-    together = max(rows_worth_a_state(plan.design) for plan in plans)
-    results = reading.map("Fitting", work, size, jobs, together)
-    pieces = merge_stream(by_block(results), factored, reading.threads)
-    if not pieces:
-        fields = map(reading.scan.schema.field, reading.by)
-        keys = Keys([canonical(pa.nulls(0, field.type)) for field in fields], 0)
-        return Reduced(keys, [plan.loader.new_state(0) for plan in plans])
-    keys, states = merge_reduced(pieces, factored, reading.threads, reading.key_categories)
-    by_plan = groupby(zip(jobs, states, strict=True), lambda pair: pair[0][0])
-    return Reduced(keys, [_side_by_side([s for _, s in own], keys.size) for _, own in by_plan])
-
-
-def _side_by_side(states: Sequence[State], n_groups: int) -> State:
-    """Join the states of ranges of variants, keeping each group's together."""
-    if len(states) == 1:
-        return states[0]
-    joined = []
-    for arrays in zip(*states, strict=True):
-        shape = arrays[0].shape[1:]
-        by_group = [array.reshape(n_groups, len(array) // n_groups, *shape) for array in arrays]
-        joined.append(np.concatenate(by_group, axis=1).reshape(sum(map(len, arrays)), *shape))
-    return State(*joined)
+    keys, states = merge(by_block(), blocks.executor.threads, lambda: data.key_categories)
+    by_plan = groupby(zip(jobs, states, strict=True), lambda pair: pair[0].plan)
+    joined = ([some for _, some in own] for _, own in by_plan)
+    return Reduced(
+        keys, [kind.side_by_side(own, keys.size) if keys.size else own[0] for own in joined]
+    )

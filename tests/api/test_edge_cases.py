@@ -31,7 +31,7 @@ def test_base_fit():
 def test_a_degenerate_group_leaves_the_others_alone():
     columns = {"x": np.r_[X, X, 0 * X], "y": np.tile(Y, 3), "z": np.r_[Z, 2 * X, Z]}
     fitted = fit("y ~ x + z", by="g", g=np.repeat([0, 1, 2], 6), **columns)
-    expected = [0.9415584416, 1.256029685, 0.3515769944, 1.04, SLOPE, None, 2.7, None, 1.325]
+    expected = [0.9415584416, 1.256029685, 0.3515769944, 1.04, None, None, 2.7, None, 1.325]
     assert_close(fitted.tidy()["estimate"], expected)
     assert statuses(fitted) == ["ok", "rank_deficient", "rank_deficient"]
 
@@ -68,8 +68,8 @@ def test_a_constant_that_rounds(x):
 
 def test_an_alias_in_the_middle():
     tidy = fit("y ~ x + u + z", u=X + 1).tidy()
-    assert_close(tidy["conf_low"][1:], [0.461972852, None, -0.4172652277])
-    assert_close(tidy["conf_high"][1:], [2.050086517, None, 1.120419217])
+    assert_close(tidy["conf_low"], [None, None, None, -0.4172652277])
+    assert_close(tidy["conf_high"], [None, None, None, 1.120419217])
 
 
 @pytest.mark.parametrize("kind", ["f8", "f4", "i8", "i4", "u1"])

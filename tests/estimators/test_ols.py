@@ -41,13 +41,14 @@ def test_each_group_equals_statsmodels(table, formula, weights):
         if lacks_baseline:
             assert glance["status"] == "baseline_absent"
             assert list(own.estimate.dropna().index) == [
-                name for name in twin.params.index if name == "x" and "*" not in formula
+                name for name in twin.identified if name == "x" and "*" not in formula
             ]
         else:
             assert glance["status"] == ("ok" if len(twin.params) == len(own) else "rank_deficient")
             expected = np.column_stack(
                 [twin.params, twin.bse, twin.tvalues, twin.pvalues, twin.conf_int()]
             )
+            expected = expected[twin.params.index.isin(twin.identified)]
             assert_close(own.dropna().iloc[:, 1:7], expected, rtol=1e-7, atol=1e-10)
         names = ["r_squared", "adj_r_squared", "log_lik", "aic", "rss"]
         expected = [twin.rsquared, twin.rsquared_adj, twin.llf, twin.aic + 2, twin.ssr]

@@ -240,7 +240,7 @@ def test_a_mean_that_drifts_far_from_its_first_value():
 
 
 def test_tables_too_large_for_memory_are_refused(monkeypatch):
-    monkeypatch.setattr("fastols.rows.memory.memory_limit", lambda: 1e8)
+    monkeypatch.setattr("fastols.machine.memory_limit", lambda: 1e8)
     data = {"y": np.ones(10**5), "f": np.arange(10**5) % 500}
     with pytest.raises(fastols.DataError, match=r"100,000 rows.*GB of memory"):
         fastols.rolling("y ~ factor(f)", data, window=999)

@@ -15,7 +15,7 @@ R = json.loads((ROOT / "tests/r/answers.json").read_text())
 COVARIANCES = {name: name for name in ("HC0", "HC1", "HC2", "HC3")} | {
     "cluster": fastols.Cluster("band"),
     "newey_west": fastols.NeweyWest(3),
-    "ordered": fastols.NeweyWest(2, "year"),
+    "ordered": fastols.NeweyWest(2, "time"),
 }
 
 
@@ -85,6 +85,12 @@ def test_wald_and_diagnose(answer, data):
 
 @pytest.mark.parametrize("kind", COVARIANCES)
 def test_robust_errors(answer, data, kind):
+    # R breaks ties of the order by position.
+    data = (
+        data.append_column("time", [data["year"].to_numpy() * 10_000 + np.arange(len(data))])
+        if kind == "ordered"
+        else data
+    )
     fit, expected = fit_of(answer, data, vcov=COVARIANCES[kind]), answer["robust"][kind]
     assert_close(fit.tidy()["std_error"], expected["errors"])
     assert_close(np.diag(matrix(fit.cov().drop(["g", "term"]))), np.square(expected["errors"]))

@@ -73,7 +73,8 @@ def test_clusters_that_cannot_give_an_error():
     glance = fastols.ols("y ~ x + z", frame, vcov=fastols.Cluster("c")).glance()
     assert (glance.nobs[0], glance.n_dropped[0]) == (29, 1)
     assert glance.f_value.isna().all()
-    assert fastols.ols("y ~ x", frame, vcov=fastols.NeweyWest(1, "c")).glance().n_dropped[0] == 1
+    frame["t"] = [None, *range(29)]
+    assert fastols.ols("y ~ x", frame, vcov=fastols.NeweyWest(1, "t")).glance().n_dropped[0] == 1
 
 
 @pytest.mark.parametrize(
@@ -221,7 +222,7 @@ def test_predict_flags():
     )
     assert predicted.column_names == ["g", "id", "predicted", "se_fit", "extrapolated", "status"]
     assert predicted["extrapolated"].to_pylist() == [False, True, True, None, None]
-    assert predicted["status"].to_pylist() == ["ok", "ok", "ok", "unknown_group", "ok"]
+    assert predicted["status"].to_pylist() == ["ok", "ok", "ok", "unknown_group", "missing_value"]
 
 
 @pytest.mark.parametrize(

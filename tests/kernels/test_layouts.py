@@ -13,7 +13,7 @@ from tests.support import assert_close, assert_tables_close, values
 
 @pytest.fixture(autouse=True)
 def any_short_run_goes_in_a_lane(monkeypatch):
-    monkeypatch.setattr("fastols.kernels.staging.WORTH_COMPILING", 1)
+    monkeypatch.setattr("fastols.thresholds.THRESHOLDS.worth_compiling", 1)
 
 
 def assert_first_rows_close(actual, expected):
@@ -80,8 +80,13 @@ def test_wide_models(width, intercept):
         q, r = np.linalg.qr(design[:, kept])
         inverse, resid = np.linalg.inv(r), y[g] - q @ (q.T @ y[g])
         errors = np.linalg.norm(inverse, axis=1) * np.sqrt(resid @ resid / (700 - kept.sum()))
+        hidden = np.isin(np.flatnonzero(kept) - intercept, [3, 7] if g == 1 else [])
         for name, expected in {"estimate": inverse @ q.T @ y[g], "std_error": errors}.items():
-            assert_close(values(tidy, name).reshape(3, -1)[g, kept], expected, atol=1e-11)
+            assert_close(
+                values(tidy, name).reshape(3, -1)[g, kept],
+                np.where(hidden, np.nan, expected),
+                atol=1e-11,
+            )
         assert_close(leverage[g], (q * q).sum(axis=1))
 
 

@@ -178,7 +178,7 @@ def test_a_failure_leaves_files_as_they_were(tmp_path):
     source, target = tmp_path / "data.parquet", tmp_path / "fit.html"
     pq.write_table(DATA, source)
     fit = ols("y ~ x", source)
-    for one in (fit, fit.with_rows(DATA)):
+    for one in (fit, fit.with_rows(DATA[:9])):
         with pytest.raises(DataError, match="also an input"):
             one.report(source)
     assert pq.read_table(source).equals(DATA)

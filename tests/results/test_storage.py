@@ -210,7 +210,7 @@ def test_another_writer_can_follow_the_format(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "footer", "message"),
     [
-        ({}, {"version": 2}, "version 2, from a newer"),
+        ({}, {"version": 3}, "version 3, from a newer"),
         ({"triangle": [[1.0]] * 3}, {}, "damaged"),
         ({"estimate": [[1.0] * 3, [1.0] * 4, [1.0] * 5]}, {}, "damaged"),
         ({"lane": [0, 0, 2**40]}, {}, "damaged"),
@@ -234,8 +234,8 @@ def test_saving_never_replaces_an_input(penguins, tmp_path):
     for one, path in [
         (fit, old),
         (fit, link),
-        (fit.with_rows(new), old),
-        (fit.with_rows(new), new),
+        (fit.with_rows(new, "new"), old),
+        (fit.with_rows(new, "new"), new),
     ]:
         with pytest.raises(DataError, match="also an input"):
             one.save(path)

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import fastols
 from fastols.inference.distributions import f_tail
-from fastols.states import accuracy
 from tests import nist
 from tests.support import assert_close, needs_reference, values
 
@@ -28,7 +27,7 @@ ANOVA = ["SiRstv", "AtmWtAg", *(f"SmLs0{k}" for k in range(1, 10))]
 @pytest.fixture(params=["default", "qr"])
 def path(request, monkeypatch):
     if request.param == "qr":
-        monkeypatch.setattr(accuracy, "MAX_AMPLIFICATION", -1.0)
+        monkeypatch.setattr("fastols.thresholds.THRESHOLDS.max_amplification", -1.0)
 
 
 @needs_reference
@@ -148,9 +147,9 @@ def test_dependencies_that_rounding_hides():
     data["f"] = np.array([float(f"{value:.15g}") for value in celsius * 1.8 + 32])
     data["c32"], data["f32"] = celsius.astype("f4"), data["f"].astype("f4")
     for formula in ("y ~ start + end + duration", "y ~ c + f", "y ~ c32 + f32"):
-        *kept, last = fastols.ols(formula, data).tidy()["estimate"].to_pylist()
-        assert last is None
-        assert None not in kept
+        fit, n_slopes = fastols.ols(formula, data), formula.count("+") + 1
+        assert fit.tidy()["estimate"].to_pylist()[1:] == [None] * n_slopes
+        assert fit.glance()["df_model"].to_pylist() == [n_slopes - 1]
 
 
 @pytest.mark.parametrize("df1", [1, 2, 7, 200, 201])

@@ -37,7 +37,6 @@ from fastols.kernels.simd.vectors import (
     where,
 )
 
-WIDEST_ACROSS = 200  # Eight triangles of more columns would not stay in the cache.
 _AHEAD = 320  # Doubles: where the batches to come are likely to be.
 Shape = tuple[int, ...]
 Count = Any  # Of rows: an integer along one model, a vector across eight.

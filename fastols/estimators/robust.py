@@ -1,0 +1,119 @@
+"""Sandwich covariances. Each scales a meat that is made from the rows' scores."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from fastols.errors import DataError, check_count, shorten
+from fastols.estimators.covariance import Covariance
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.scores import ScorePass
+from fastols.kernels.compiler import Floats
+
+
+@dataclass(frozen=True)
+class Sandwich(Covariance):
+    """A covariance σ²·R⁻¹·meat·R⁻ᵀ, whose meat is a sum of outer products of scores."""
+
+    needs_rows = True
+    refusals: ClassVar = {
+        "anova": "anova rests on sums of squares, which ignore robust errors. Use wald_test(term).",
+        "merge": "Cannot merge a fit that has robust errors, which depend on every row's residual. "
+        "Fit all the rows at once instead.",
+    }
+
+    def __post_init__(self) -> None:
+        for name in self.column_fields:
+            if not isinstance(column := getattr(self, name), str | None):
+                raise DataError(f"Expected the name of a column, not {shorten(column)}.")
+
+
+def _with_meat(
+    fitted: Fitted, meat: Floats, factor: Floats | float, df: Floats, **extras: Floats
+) -> Fitted:
+    meat = meat * np.reshape(factor, (-1, 1, 1))
+    meat[fitted.residual_norm == 0] = np.eye(meat.shape[1])  # Any will do, as σ is 0.
+    df = np.where(fitted.has_estimates, df, np.nan)
+    statistics = {**fitted.statistics, "df_test": df}
+    return replace(
+        fitted, meat=meat, df_test=df, statistics=statistics, extras={**fitted.extras, **extras}
+    )
+
+
+@dataclass(frozen=True)
+class Heteroskedastic(Sandwich):
+    """Errors that allow each row its own variance: HC0 to HC3."""
+
+    type: int
+    kind, spelling = "hc", "HC0 to HC3"
+
+    @classmethod
+    def parsed(cls, word: str, options: str) -> Self | None:
+        return cls(int(word[2])) if word in ("hc0", "hc1", "hc2", "hc3") and not options else None
+
+    @property
+    def label(self) -> str:
+        return f"HC{self.type}"
+
+    def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        n, df = scores.sample()
+        meat = scores.by_row(power=max(0, self.type - 1))
+        return _with_meat(fitted, meat, n / df if self.type == 1 else 1.0, df)
+
+
+@dataclass(frozen=True)
+class Cluster(Sandwich):
+    """Errors that allow any correlation among the rows that share a value of ``column``."""
+
+    column: str
+    kind, spelling, column_fields = "cluster", "cluster:COL", ("column",)
+    rows_a_group = math.inf
+
+    @classmethod
+    def parsed(cls, word: str, options: str) -> Self | None:
+        return cls(options) if word == cls.kind and options else None
+
+    @property
+    def label(self) -> str:
+        return f"clustered by {self.column}"
+
+    def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        ((meat, n_clusters),) = scores.by_cluster([self.columns])
+        n, df_resid = scores.sample(self.columns)
+        df = np.where(n_clusters > 1, n_clusters - 1, np.nan)
+        factor = n_clusters / df * (n - 1) / df_resid
+        return _with_meat(fitted, meat, factor, df, n_clusters=n_clusters[:, None])
+
+
+@dataclass(frozen=True)
+class NeweyWest(Sandwich):
+    """Errors that allow correlation up to ``lags`` rows apart, in input order or by ``order_by``."""
+
+    lags: int
+    order_by: str | None = None
+    kind, spelling, column_fields = "newey-west", "newey-west:LAGS[:COL]", ("order_by",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "lags", check_count("lags", self.lags, least=0))
+
+    @classmethod
+    def parsed(cls, word: str, options: str) -> Self | None:
+        lags, _, order_by = options.partition(":")
+        return cls(int(lags), order_by or None) if word == cls.kind and lags.isdecimal() else None
+
+    @property
+    def label(self) -> str:
+        return f"Newey-West with {self.lags} lags"
+
+    def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        meat, n_periods = scores.by_period(self.order_by, self.lags)
+        n, df = scores.sample()
+        if (n_periods < n)[fitted.has_estimates].any():
+            raise DataError(
+                f"Rows of one group share a value of {shorten(self.order_by)}, so they are not one "
+                "series. Fit each series with by=, or use the panel errors Cluster or DriscollKraay."
+            )
+        return _with_meat(fitted, meat, 1.0, df)

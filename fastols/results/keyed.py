@@ -1,0 +1,153 @@
+"""Tables that start with keys: how to build them, and how to choose among their rows by key."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.errors import DataError, shorten, suggest
+from fastols.formula.names import Names
+from fastols.groups.index import GroupIndex
+from fastols.groups.keys import Keys
+from fastols.groups.runs import group_rows
+from fastols.io.arrays import canonical, contiguous, flags_of, from_numpy, is_text
+from fastols.io.scans import Wanted
+from fastols.io.sources import open_source
+from fastols.io.tables import Column, Labels, assemble, output_field, restore, to_arrow
+from fastols.kernels.compiler import Flags, Ints
+from fastols.rows.comparisons import as_type
+
+KeyColumns = Sequence[tuple[pa.Field, pa.Array]]  # In the types that they came in.
+
+
+def as_list(values: Any) -> list[Any]:
+    """One value, or any collection of them, as a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values.to_pylist()
+    single = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
+    return [values] if single else list(values)
+
+
+def input_columns(schema: pa.Schema, table: pa.Table, names: Sequence[str]) -> KeyColumns:
+    """Some columns of the input, to start a table that has a row for each of its rows."""
+    fields = (output_field(schema.field(name)) for name in names)
+    return [(field, restore(contiguous(table.column(field.name)), field.type)) for field in fields]
+
+
+def keyed_table(
+    keys: KeyColumns, columns: Mapping[str, Column], rows: Ints | None = None
+) -> pa.Table:
+    """Keys, then results. ``rows`` is the key of each result, unless there is one for each key."""
+    if rows is not None and keys:
+        places = from_numpy(rows)
+        keys = [(field, array.take(places)) for field, array in keys]
+    return assemble(keys, columns)
+
+
+class Chooser:
+    """Finds the rows of a keyed table that meet ``filter``'s conditions.
+
+    The table has ``keys``, taken at ``rows`` as in ``keyed_table``, and then ``labels``.
+    """
+
+    def __init__(self, keys: KeyColumns, rows: Ints | None, labels: Mapping[str, Column]) -> None:
+        self.keys, self.labels = {field.name: array for field, array in keys}, labels
+        self.rows = slice(None) if rows is None else rows
+        self.names = Names([*self.keys, *(name for name in labels if name not in self.keys)])
+
+    def choose(self, conditions: Any, more: Mapping[str, Any]) -> tuple[Flags, set[str]]:
+        """The rows that meet some conditions, or match a table of keys; and the keys that were used."""
+        chosen, used = np.ones(len(to_arrow(self.labels["status"])), np.bool_), set[str]()
+        if not isinstance(conditions, Mapping | None):
+            matched, used = self._in_table(conditions)
+            chosen &= matched
+        for given, values in {
+            **(conditions if isinstance(conditions, Mapping) else {}),
+            **more,
+        }.items():
+            if given not in self.names:
+                hint = suggest(str(given), self.names.columns)
+                raise DataError(f"{shorten(given)} is not a key of this fit. {hint}")
+            used.add(name := self.names.find(given))
+            chosen &= self._among(name, values)
+        return chosen, used
+
+    def _among(self, name: str, values: Any) -> Flags:
+        if name in self.keys:
+            return is_among(canonical(self.keys[name]), values, name)[self.rows]
+        label = self.labels[name]
+        if not isinstance(label, Labels):
+            return is_among(to_arrow(label), values, name)
+        codes = {text: code for code, text in enumerate(label.names)} | {None: -1}
+        for value in as_list(values):
+            if value not in codes:
+                raise DataError(
+                    f"No {name} is {shorten(value)}. {suggest(str(value), label.names)}"
+                )
+        return np.isin(label.codes.ravel(), [codes[value] for value in as_list(values)])
+
+    def _in_table(self, table: Any) -> tuple[Flags, set[str]]:
+        """Match on those of a table's columns that are keys. Its others, ``status`` too, play no part."""
+        if isinstance(table, str) or not (hasattr(table, "columns") or hasattr(table, "schema")):
+            raise DataError(
+                "filter takes keys and their values, as in filter(store=17), or a table."
+            )
+        source = open_source(table)
+        names = [name for name in self.names.columns if name != "status" and name in source.names]
+        if not names:
+            raise DataError(f"This table has no key of the fit. {suggest('', self.names.columns)}")
+        given, ours, theirs = source.scan(Wanted(names, names)).whole(), [], []
+        possible = np.ones(given.num_rows, np.bool_)
+        for name in names:
+            column = canonical(
+                self.keys[name] if name in self.keys else to_arrow(self.labels[name])
+            )
+            if name in self.keys and not isinstance(self.rows, slice):
+                column = column.take(from_numpy(self.rows))
+            cast, exact = cast_key(canonical(contiguous(given.column(name))), column.type, name)
+            ours.append(column)
+            theirs.append(cast)
+            possible &= exact
+        wanted = group_rows(*Keys(theirs, given.num_rows).take(np.flatnonzero(possible))).keys
+        return GroupIndex(wanted).find(Keys(ours, len(ours[0]))) >= 0, set(names)
+
+
+def is_among(keys: pa.Array, values: Any, name: str) -> Flags:
+    """Which keys are among some values that a user gave."""
+    try:
+        wanted = as_type(
+            tuple(None if value != value else value for value in as_list(values)), keys.type
+        )
+        return flags_of(pc.is_in(keys, value_set=wanted))
+    except (pa.ArrowException, OverflowError, TypeError):
+        raise DataError(
+            f"{shorten(values)} cannot be a value of {shorten(name)}, which is {keys.type}."
+        ) from None
+
+
+def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, Flags]:
+    """Keys as a model's type, and which of them that type can hold."""
+    exact = np.ones(len(column), np.bool_)
+    if column.type == kind:
+        return column, exact
+    if pa.types.is_null(kind):
+        return pa.nulls(len(column)), flags_of(column.is_null())
+    try:
+        if is_text(column.type) and pa.types.is_integer(kind):  # "007" is not 7.
+            whole = pc.match_substring_regex(column, r"^(0|-?[1-9][0-9]*)$").fill_null(True)
+            return pc.if_else(whole, column, None).cast(kind), flags_of(whole)
+        if (
+            is_text(column.type)
+            or is_text(kind)
+            or pa.types.is_floating(kind)
+            or column.null_count == len(column)
+        ):
+            return column.cast(kind), exact
+        cast = column.cast(kind, safe=False)
+        return cast, flags_of(pc.equal(cast.cast(column.type, safe=False), column).fill_null(True))
+    except pa.ArrowException as error:
+        raise DataError(
+            f"The key {shorten(name)} is {column.type}, and the model's is {kind}: {error}"
+        ) from None
