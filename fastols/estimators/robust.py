@@ -65,26 +65,51 @@ class Heteroskedastic(Sandwich):
 
 @dataclass(frozen=True)
 class Cluster(Sandwich):
-    """Errors that allow any correlation among the rows that share a value of ``column``."""
+    """Errors that allow any correlation among the rows that share a value of a column, or of either of two."""
 
     column: str
-    kind, spelling, column_fields = "cluster", "cluster:COL", ("column",)
+    second: str | None = None
+    kind, spelling, column_fields = "cluster", "cluster:COL[,COL]", ("column", "second")
     rows_a_group = math.inf
 
     @classmethod
     def parsed(cls, word: str, options: str) -> Self | None:
-        return cls(options) if word == cls.kind and options else None
+        return cls(*options.split(",", 1)) if word == cls.kind and options else None
 
     @property
     def label(self) -> str:
-        return f"clustered by {self.column}"
+        return f"clustered by {' and '.join(self.columns)}"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
-        ((meat, n_clusters),) = scores.by_cluster([self.columns])
-        n, df_resid = scores.sample(self.columns)
-        df = np.where(n_clusters > 1, n_clusters - 1, np.nan)
-        factor = n_clusters / df * (n - 1) / df_resid
-        return _with_meat(fitted, meat, factor, df, n_clusters=n_clusters[:, None])
+        ways = [[column] for column in self.columns]
+        meats, counts = zip(
+            *scores.by_cluster(ways + [self.columns] * (len(ways) - 1)), strict=True
+        )
+        meat = meats[0] if len(ways) == 1 else _semidefinite(fitted, meats[0] + meats[1] - meats[2])
+        n_clusters = np.column_stack(counts[: len(ways)])
+        return _of_clusters(fitted, meat, n_clusters, *scores.sample(self.columns))
+
+
+def _of_clusters(
+    fitted: Fitted, meat: Floats, n_clusters: Floats, n: Floats, df_resid: Floats
+) -> Fitted:
+    """Scale a meat by G/(G − 1) · (n − 1)/(n − K), and test on G − 1, for the least count G."""
+    fewest = n_clusters.min(axis=1)
+    df = np.where(fewest > 1, fewest - 1, np.nan)
+    return _with_meat(fitted, meat, fewest / df * (n - 1) / df_resid, df, n_clusters=n_clusters)
+
+
+def _semidefinite(fitted: Fitted, meat: Floats) -> Floats:
+    """Change a meat in place so that the negative eigenvalues of its covariance become 0."""
+    finite = np.flatnonzero(np.isfinite(meat).all(axis=(1, 2)) & fitted.has_estimates)
+    faulty = finite[np.linalg.eigvalsh(meat[finite]).min(axis=1, initial=0.0) < -1e-12]
+    some = fitted.take(faulty)
+    root = some.root_covariance * np.reshape(some.model.units, (-1, 1))
+    values, vectors = np.linalg.eigh(root @ meat[faulty] @ root.transpose(0, 2, 1))
+    root += np.eye(root.shape[1]) * ~some.kept[:, None, :]
+    lacking = np.linalg.solve(root, vectors * np.sqrt(np.maximum(-values, 0.0))[:, None, :])
+    meat[faulty] += lacking @ lacking.transpose(0, 2, 1)
+    return meat
 
 
 @dataclass(frozen=True)
