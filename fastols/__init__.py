@@ -9,12 +9,13 @@ from fastols.api.options import make_formula
 from fastols.api.regression import compare, ols, select_terms
 from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
-from fastols.estimators.robust import Cluster, NeweyWest
+from fastols.estimators.robust import Cluster, DriscollKraay, NeweyWest
 
 __version__ = "0.2.0"
 __all__ = [
     "Cluster",
     "DataError",
+    "DriscollKraay",
     "FastolsError",
     "Fit",
     "FitWarning",

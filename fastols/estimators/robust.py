@@ -1,7 +1,7 @@
 """Sandwich covariances. Each scales a meat that is made from the rows' scores."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -65,7 +65,7 @@ class Heteroskedastic(Sandwich):
 
 @dataclass(frozen=True)
 class Cluster(Sandwich):
-    """Errors that allow any correlation among the rows that share a value of a column, or of either of two."""
+    """Errors that allow any correlation among rows that share a value of a column, or of either of two."""
 
     column: str
     second: str | None = None
@@ -142,3 +142,26 @@ class NeweyWest(Sandwich):
                 "series. Fit each series with by=, or use the panel errors Cluster or DriscollKraay."
             )
         return _with_meat(fitted, meat, 1.0, df)
+
+
+@dataclass(frozen=True)
+class DriscollKraay(NeweyWest):
+    """Panel errors that allow any correlation within a period, and up to ``lags`` periods apart."""
+
+    order_by: str = field()  # Unlike Newey-West's, it has no default.
+    kind, spelling = "driscoll-kraay", "driscoll-kraay:LAGS:COL"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.order_by is None:
+            raise DataError(
+                "Driscoll-Kraay errors need the column of periods, as in driscoll-kraay:4:year."
+            )
+
+    @property
+    def label(self) -> str:
+        return f"Driscoll-Kraay with {self.lags} lags"
+
+    def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        meat, n_periods = scores.by_period(self.order_by, self.lags)
+        return _of_clusters(fitted, meat, n_periods[:, None], *scores.sample())

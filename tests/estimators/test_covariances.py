@@ -79,3 +79,15 @@ def test_a_group_without_errors_leaves_the_next_alone():
         for d in (frame, pd.concat([exact, frame]))
     )
     assert_close(*(fit.tidy().std_error[-4:] for fit in fits))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 1, 3, 9]))
+def test_driscoll_kraay(seed, lags):
+    frame = panel(seed)
+    fit = fastols.ols("y ~ x + z", frame, by="g", weights="w", vcov=f"driscoll-kraay:{lags}:year")
+    for g, rows in frame.query("w > 0").groupby("g"):
+        period, n_periods = rows.year.rank(method="dense").to_numpy(), rows.year.nunique()
+        bartlett = np.maximum(0, 1 - np.abs(np.subtract.outer(period, period)) / (lags + 1))
+        assert_covariance(
+            fit, g, sandwich(rows, bartlett) * n_periods / (n_periods - 1), n_periods - 1
+        )
