@@ -1,101 +1,65 @@
-"""Paths as sources: Parquet and Arrow files, globs and Hive-partitioned folders."""
+"""Paths as sources: the format of their files, and the reading of Parquet and Arrow."""
 
-import glob
-import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
-from urllib.parse import unquote
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 
 from fastols.errors import DataError, shorten
-from fastols.io.arrays import is_text, plain_type
+from fastols.io.arrays import is_text, plain_type, ticks_a_day
+from fastols.io.csv.options import Csv
+from fastols.io.csv.source import CsvFiles
+from fastols.io.folders import Partitions, find_files
+from fastols.io.locations import File, naming
 from fastols.io.scans import Scan, Source, Wanted
 
-_TEXT = re.compile(r"\.(csv|tsv|txt)(\.gz|\.zst)?$", re.IGNORECASE)
+_TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.gz|\.zst|\.bz2)?$", re.IGNORECASE)
 _ARROW = re.compile(r"\.(arrows?|feather|ipc)$", re.IGNORECASE)
+_PARQUET = re.compile(r"\.(parquet|pq)$", re.IGNORECASE)
+_OTHER_FORMATS = {
+    r"xls[xmb]?|ods": ("a workbook", "pandas.read_excel(path)"),
+    r"dta": ("a Stata file", "pandas.read_stata(path)"),
+    r"sav|zsav": ("an SPSS file", "pandas.read_spss(path)"),
+    r"sas7bdat|xpt": ("a SAS file", "pandas.read_sas(path)"),
+    r"rds|rda|rdata": ("an R file", "pyreadr.read_r(path)"),
+    r"json": ("JSON", "pandas.read_json(path)"),
+    r"jsonl|ndjson": ("JSON Lines", "polars.scan_ndjson(path)"),
+    r"orc": ("an ORC file", 'pyarrow.dataset.dataset(path, format="orc")'),
+    r"zip|xz": ("an archive", "pandas.read_csv(path)"),
+}
 _CELLS_A_BATCH = 3 * 2**22
-_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
-
-
-class _File(NamedTuple):
-    system: fs.FileSystem
-    path: str
-    partition: dict[str, str]  # From the folders named key=value below the one that was given.
-
-
-@contextmanager
-def naming(path: str) -> Iterator[None]:
-    """Turn a reader's error into one that names the file."""
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise DataError(f"Cannot read {path}: {error}") from error
+# In nanoseconds, Spark's INT96 times wrap around after the year 2262.
+_open_parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 def open_files(paths: Sequence[Any], mentioned: Collection[str]) -> Source:
-    files = [file for path in paths for file in _find(os.fspath(path))]
-    if not any(_TEXT.search(file.path) for file in files):
+    """The source for some paths, or for a ``Csv``, whose files may have any extension."""
+    chosen = {replace(path, path=()) if isinstance(path, Csv) else None for path in paths}
+    if len(chosen) > 1:
+        raise DataError("Files that are read together share their options. Pass Csv([a, b], …).")
+    options = chosen.pop()
+    files = find_files([one for csv in paths for one in csv.paths] if options else paths)
+    for file in files:
+        _refuse_other_formats(file.path)
+    if not options and not any(_TEXT.search(file.path) for file in files):
         return _Columnar(files)
-    for file in files:
-        if not _TEXT.search(file.path) or file.partition or file.system.type_name != "local":
+    for path in (file.path for file in files):
+        if _PARQUET.search(path) or _ARROW.search(path) or not (options or _TEXT.search(path)):
             raise DataError(
-                f"Cannot read {file.path} with the other files. CSV files must be local, "
-                "unpartitioned, and not mixed with other formats."
+                f"{path} is not a CSV file. It cannot be read together with them, or with "
+                "their options."
             )
-    from fastols.io.text import TextFiles
-
-    return TextFiles([file.path for file in files], mentioned)
+    return CsvFiles(files, options or Csv(()), mentioned)
 
 
-def locate(given: str) -> tuple[fs.FileSystem, str]:
-    """The file system of a path or URI, and the path within it."""
-    if "://" in given:
-        return fs.FileSystem.from_uri(given)
-    return fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(given))
-
-
-def _find(given: str) -> list[_File]:
-    with naming(given):
-        system, path = locate(given)
-        kind, root = system.get_file_info(path).type, path
-        if kind == fs.FileType.File:
-            return [_File(system, path, {})]
-        matches = [path] if kind == fs.FileType.Directory else []
-        if not matches and system.type_name == "local":
-            matches = sorted(glob.glob(path, recursive=True))
-            root = os.path.dirname(re.split(r"[*?\[]", path)[0])
-        found = dict.fromkeys(file for match in matches for file in _files_under(system, match))
-    # Writers leave _SUCCESS, .crc and _temporary beside the data.
-    data = [
-        path for path in found if not re.search(r"/[._](?![^/]*=)", path[len(root.rstrip("/")) :])
-    ]
-    if not data:
-        raise DataError(f"There is no data file at {given}. Check the path.")
-    return [_File(system, path, dict(_PARTITION.findall(path[len(root) :]))) for path in data]
-
-
-def _files_under(system: fs.FileSystem, path: str) -> list[str]:
-    if system.get_file_info(path).is_file:
-        return [path]
-    listing = system.get_file_info(fs.FileSelector(path, recursive=True))
-    return sorted(info.path for info in listing if info.is_file)
-
-
-def _partition_values(files: Sequence[_File], name: str) -> pa.Array:
-    """A partition key's value for each file: integers if all print back the same, else text."""
-    texts = []
-    for file in files:
-        if name not in file.partition:
-            raise DataError(f"{file.path} is not in a folder named {name}=…, as other files are.")
-        text = unquote(file.partition[name])
-        texts.append(None if text == "__HIVE_DEFAULT_PARTITION__" else text)
-    whole = all(text is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
-    return pa.array(texts, pa.string()).cast(pa.int64() if whole else pa.string())
+def _refuse_other_formats(path: str) -> None:
+    for extensions, (kind, call) in _OTHER_FORMATS.items():
+        if re.search(rf"\.({extensions})$", path, re.IGNORECASE):
+            raise DataError(f"{path} is {kind}. Read it with {call}, and pass the table.")
 
 
 def _open_arrow(source: pa.NativeFile) -> Any:
@@ -105,15 +69,15 @@ def _open_arrow(source: pa.NativeFile) -> Any:
     return pa.ipc.open_file(source) if is_file else pa.ipc.open_stream(source)
 
 
-def _describe(file: _File) -> tuple[pa.Schema, int | None]:
+def _describe(file: File) -> tuple[pa.Schema, int | None]:
     with naming(file.path), file.system.open_input_file(file.path) as source:
         if _ARROW.search(file.path):
             return _open_arrow(source).schema, None
-        parquet = pq.ParquetFile(source)
+        parquet = _open_parquet(source)
         return parquet.schema_arrow, parquet.metadata.num_rows
 
 
-def _batches(file: _File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
+def _batches(file: File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
     with naming(file.path), file.system.open_input_file(file.path) as source:
         if _ARROW.search(file.path):
             reader = _open_arrow(source)
@@ -124,7 +88,7 @@ def _batches(file: _File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBat
                 chosen.validate(full=True)  # Kernels read these buffers unchecked.
                 yield chosen
             return
-        parquet = pq.ParquetFile(
+        parquet = _open_parquet(
             source,
             read_dictionary=[field.name for field in schema if is_text(field.type)],
             pre_buffer=False,
@@ -136,8 +100,39 @@ def _batches(file: _File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBat
         yield from parquet.iter_batches(rows, columns=schema.names)
 
 
+def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
+    """A type for the values of both, if they are two sorts of number, or of time in one zone."""
+    kinds = plain_type(first), plain_type(second)
+    if pa.types.is_null(second) or kinds[0] == kinds[1]:
+        return first
+    if pa.types.is_null(first):
+        return second
+    if all(map(pa.types.is_integer, kinds)):
+        return pa.int64()
+    numbers = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    if all(any(test(kind) for test in numbers) for kind in kinds):
+        return pa.float64()
+    if all(map(pa.types.is_timestamp, kinds)) and kinds[0].tz == kinds[1].tz:
+        return max(kinds, key=ticks_a_day)
+    return None
+
+
+def _widened(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A file's column in the type that all the files share. A value that would change raises."""
+    own = plain_type(column.type)
+    if pa.types.is_null(own):
+        return pa.nulls(len(column), kind)
+    if own == plain_type(kind):
+        return column
+    if pa.types.is_float32(own) or pa.types.is_decimal(own):  # So that 0.1 is 0.1 in every file.
+        column = column.cast(pa.string())
+    return column.cast(kind)
+
+
 class _Columnar(Source):
-    def __init__(self, files: Sequence[_File]) -> None:
+    """Parquet and Arrow files."""
+
+    def __init__(self, files: Sequence[File]) -> None:
         self.files, self.paths = files, [file.path for file in files]
         stored = dict.fromkeys(name for file in files for name in _describe(file)[0].names)
         self.partitions = [name for name in files[0].partition if name not in stored]
@@ -146,44 +141,39 @@ class _Columnar(Source):
     def scan(self, wanted: Wanted) -> Scan:
         stored = [name for name in wanted.columns if name not in self.partitions]
         schemas, sizes = zip(*map(_describe, self.files), strict=True)
-        keys = {
-            name: _partition_values(self.files, name)
-            for name in wanted.columns
-            if name not in stored
-        }
+        folders = [name for name in wanted.columns if name in self.partitions]
+        partitions = Partitions(self.files, folders, Csv(()))
         schema = pa.schema([self._agreed_field(name, schemas) for name in stored])
 
         def read(size: int) -> Iterator[pa.Table]:
             for number, file in enumerate(self.files):
                 own = pa.schema(map(schemas[number].field, stored))
-                blank = [field for field in schema if pa.types.is_null(own.field(field.name).type)]
+                differing = [k for k, field in enumerate(schema) if field.type != own[k].type]
                 for batch in _batches(file, own, size):
-                    for field in blank:
-                        nulls = pa.nulls(len(batch), field.type)
+                    for place in differing:
+                        with naming(file.path):
+                            column = _widened(batch.column(place), schema[place].type)
                         batch = batch.set_column(
-                            batch.schema.get_field_index(field.name), field, nulls
+                            place, schema[place].with_type(column.type), column
                         )
-                    for name, values in keys.items():
-                        batch = batch.append_column(name, pa.repeat(values[number], len(batch)))
-                    yield pa.Table.from_batches([batch])
+                    yield partitions.added_to(pa.Table.from_batches([batch]), number)
 
-        fields = [*schema, *(pa.field(name, values.type) for name, values in keys.items())]
-        return Scan(pa.schema(fields), read, None if None in sizes else sum(sizes))
+        n_rows = None if None in sizes else sum(sizes)
+        return Scan(pa.schema([*schema, *partitions.fields]), read, n_rows)
 
     def _agreed_field(self, name: str, schemas: Sequence[pa.Schema]) -> pa.Field:
-        """A column's field, on whose values all files must agree, unless one has only nulls."""
+        """A column's field, with a type that holds its values in every file."""
         agreed, witness = pa.field(name, pa.null()), ""
         for file, schema in zip(self.files, schemas, strict=True):
             if schema.get_field_index(name) < 0:
                 raise DataError(f"{file.path} has no column {shorten(name)}. Files must agree.")
             field = schema.field(name)
-            if pa.types.is_null(agreed.type):
-                agreed, witness = field, file.path
-            elif not pa.types.is_null(field.type) and plain_type(field.type) != plain_type(
-                agreed.type
-            ):
+            kind = _common_type(agreed.type, field.type)
+            if kind is None:
                 raise DataError(
                     f"The column {shorten(name)} is {field.type} in {file.path}, but {agreed.type} "
                     f"in {witness}. Rewrite one so that they agree."
                 )
+            if kind != agreed.type:
+                agreed, witness = field.with_type(kind), file.path
         return agreed

@@ -1,90 +1,157 @@
 """Write tables to files, whole or not at all."""
 
 import os
+import posixpath
 import shutil
+import stat
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow import fs
 
 from fastols.errors import DataError
-from fastols.io.arrays import from_numpy, from_texts, is_text, plain_type
+from fastols.io.arrays import from_texts, is_text, plain_type
+from fastols.io.json_lines import write_json_lines
+from fastols.io.locations import is_local, locate, naming, shown
 
-_FORMATS = (".parquet", ".csv", ".jsonl", ".ndjson")
+Writer = Callable[[pa.RecordBatchReader, Any], None]
+
+MODEL_KEY = b"fastols"  # In the footer of a saved model.
+_SCRATCH = ".fastols-"
 _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 
 
-def _local(path: Any) -> Path:
-    if "://" in os.fspath(path):
-        raise DataError(f"Cannot write {path}: give a local path, and copy the file afterwards.")
-    return Path(os.path.realpath(os.path.expanduser(path)))
+def _destination(path: Any, inputs: Sequence[str] = ()) -> tuple[fs.FileSystem, str]:
+    """Where a file would be written. It must not be an input, under any of its names."""
+    with naming(path, "write"):
+        system, place = locate(path)
+        if is_local(system):
+            place = os.path.realpath(place)
+            others = filter(os.path.exists, inputs) if os.path.exists(place) else ()
+            is_input = any(os.path.samefile(place, other) for other in others)
+        else:
+            is_input = place in inputs
+        if is_input:
+            raise DataError(f"{shown(path)} is also an input. Write to another file.")
+        if system.get_file_info(place).type not in (fs.FileType.File, fs.FileType.NotFound):
+            raise DataError(f"Cannot write {shown(path)}: it is not a regular file.")
+    if is_local(system) and not os.path.isdir(os.path.dirname(place)):
+        raise DataError(f"Cannot write {shown(path)}: there is no such folder.")
+    return system, place
 
 
-def check_destination(path: Any, inputs: Sequence[str]) -> None:
-    """Refuse to write over a file that is being read, under any of its names."""
-    if os.path.exists(path):
-        for source in filter(os.path.exists, inputs):
-            if os.path.samefile(path, source):
-                raise DataError(f"{path} is also an input. Write to another file.")
+def check_model_destination(path: Any) -> None:
+    """Refuse to replace anything but a saved model or an empty file.
+
+    A lazy source does not tell which files it reads, so any other file may be the data itself.
+    """
+    system, place = _destination(path)
+    with naming(path, "write"):
+        if not system.get_file_info(place).size:
+            return
+        with system.open_input_file(place) as file, suppress(pa.ArrowInvalid):
+            if MODEL_KEY in (pq.read_metadata(file).metadata or {}):
+                return
+    raise DataError(
+        f"{shown(path)} exists, and is not a saved model. Save to another file, or delete it first."
+    )
 
 
 @contextmanager
 def replacing(path: Any, inputs: Sequence[str] = ()) -> Iterator[Path]:
-    """Give a scratch file that takes the place of ``path`` once it is complete and on disk."""
-    target = _local(path)
-    check_destination(target, inputs)
-    if target.exists() and not target.is_file():
-        raise DataError(f"Cannot write {path}: it is not a regular file.")
+    """Give a local scratch file, which takes the place of a path or URI once it is complete."""
+    system, place = _destination(path, inputs)
+    beside = os.path.dirname(place) if is_local(system) else None
+    with naming(path, "write"), tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=beside) as folder:
+        scratch = Path(folder, os.path.basename(place))
+        yield scratch
+        if is_local(system):
+            _rename(scratch, place)
+        else:
+            _upload(scratch, system, place)
+
+
+def _rename(scratch: Path, place: str) -> None:
+    with scratch.open("r+b") as file:
+        os.fsync(file.fileno())
+    if os.path.exists(place):
+        _copy_access(os.stat(place), scratch)
+    os.replace(scratch, place)
+
+
+def _copy_access(old: os.stat_result, scratch: Path) -> None:
+    """Keep a file's owner, group and mode, as far as the user may set them."""
+    if hasattr(os, "chown"):
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.chown(scratch, owner, group)
+    mode = stat.S_IMODE(old.st_mode)
+    if scratch.stat().st_gid != old.st_gid:  # Another group gets no more than everyone had.
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    scratch.chmod(mode)
+
+
+def _upload(scratch: Path, system: fs.FileSystem, place: str) -> None:
+    """Closing a stream publishes what it holds, even after a failure, so it has another name."""
+    staged = posixpath.join(posixpath.dirname(place), _SCRATCH + uuid.uuid4().hex)
     try:
-        with tempfile.TemporaryDirectory(prefix=".fastols-", dir=target.parent) as folder:
-            scratch = Path(folder, target.name)
-            yield scratch
-            with scratch.open("r+b") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, scratch)
-            os.replace(scratch, target)
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror or error}") from error
+        with scratch.open("rb") as file, system.open_output_stream(staged, None) as stream:
+            shutil.copyfileobj(file, stream, 2**23)
+        system.move(staged, place)
+    except BaseException:
+        with suppress(OSError):
+            system.delete_file(staged)
+        raise
 
 
 def check_outputs(table: str | None, others: Sequence[str], inputs: Sequence[str]) -> None:
     """Check the destination of a table, and those of other files, against the inputs and each other."""
-    if table not in (None, "-") and not str(table).lower().endswith(_FORMATS):
-        raise DataError(f"Cannot tell the format of {table}. End it with {', '.join(_FORMATS)}.")
+    if table and table != "-":
+        _writer_for(table)
     if "-" in others:
         raise DataError("Only a table can go to standard output. Name a file in place of '-'.")
-    paths = [_local(path) for path in (table, *others) if path and path != "-"]
-    if len(set(paths)) < len(paths):
-        raise DataError(f"{table} is named for two outputs. Give each its own file.")
-    for path in paths:
-        check_destination(path, inputs)
-        if not path.parent.is_dir():
-            raise DataError(f"Cannot write {path}: there is no such folder.")
+    paths = [path for path in (table, *others) if path and path != "-"]
+    if len({_destination(path, inputs)[1] for path in paths}) < len(paths):
+        raise DataError(f"{shown(paths[0])} is named for two outputs. Give each its own file.")
 
 
 def write_table(reader: pa.RecordBatchReader, path: str) -> None:
-    """Stream batches to a file in the format of its extension, or as CSV to ``-``."""
-    try:
-        if path == "-":
-            _write_csv(reader, sys.stdout.buffer)
-        else:
-            _write_file(reader, path)
-    except pa.ArrowException as error:
-        raise DataError(f"Cannot write {path}: {error}. Parquet can hold more types.") from error
-
-
-def _write_file(reader: pa.RecordBatchReader, path: str) -> None:
+    """Stream batches to a path or URI in the format of its extension, or as CSV to ``-``."""
+    if path == "-":
+        _write(_write_csv, reader, sys.stdout.buffer, path)
+        return
     with replacing(path) as scratch, scratch.open("wb") as file:
-        writers = {".parquet": _write_parquet, ".csv": _write_csv}
-        writers.get(path[path.rindex(".") :].lower(), _write_json_lines)(reader, file)
+        _write(_writer_for(path), reader, file, path)
+
+
+def _write(writer: Writer, reader: pa.RecordBatchReader, file: Any, path: str) -> None:
+    try:
+        writer(reader, file)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"Cannot write {shown(path)}: {error}. Parquet can hold more types."
+        ) from error
+
+
+def _writer_for(path: str) -> Writer:
+    writers = {
+        ".parquet": _write_parquet,
+        ".csv": _write_csv,
+        ".jsonl": write_json_lines,
+        ".ndjson": write_json_lines,
+    }
+    for extension, writer in writers.items():
+        if shown(path).lower().endswith(extension):
+            return writer
+    raise DataError(f"Cannot tell the format of {shown(path)}. End it with {', '.join(writers)}.")
 
 
 def _write_parquet(reader: pa.RecordBatchReader, file: Any) -> None:
@@ -117,20 +184,3 @@ def _write_csv(reader: pa.RecordBatchReader, file: Any) -> None:
             safe = [_defused(column) if is_text(column.type) else column for column in columns]
             writer.write_batch(pa.record_batch(safe, names))
     file.flush()
-
-
-def _write_json_lines(reader: pa.RecordBatchReader, file: Any) -> None:
-    import duckdb
-
-    # DuckDB's names ignore case, so the real ones are passed as values.
-    numbered = [f"c{number}" for number in range(len(reader.schema))]
-    query = (
-        f"SELECT json_object({', '.join(f'?, {name}' for name in numbered)}) || chr(10) FROM batch"
-    )
-    with duckdb.connect() as connection:
-        for batch in reader:
-            connection.register("batch", pa.table(batch.columns, numbered))
-            lines = connection.sql(query, params=reader.schema.names).to_arrow_table().column(0)
-            lines = lines.cast(pa.large_string()).combine_chunks()
-            whole = pa.ListArray.from_arrays(from_numpy(np.array([0, len(lines)], np.int32)), lines)
-            file.write(pc.binary_join(whole, pa.scalar("", lines.type))[0].as_buffer())

@@ -90,7 +90,7 @@ def test_a_decimal_far_below_the_top(saved):
 @pytest.mark.parametrize("last", ["7", "1.5"])
 @pytest.mark.parametrize("kept_bytes", [0, 2**28])
 def test_a_file_of_several_batches(saved, monkeypatch, last, kept_bytes):
-    monkeypatch.setattr("fastols.io.text._KEPT_IN_MEMORY", kept_bytes)
+    monkeypatch.setattr("fastols.io.csv.source._KEPT_IN_MEMORY", kept_bytes)
     fit = fastols.ols(
         "y ~ 1", saved("x,y\n" + "0,NA\n" * 140_000 + "0,1\n" * 140_000 + f"0,{last}\n")
     )
