@@ -1,5 +1,6 @@
 """Sources that are read in batches, against the fit of the same table in memory."""
 
+import datetime
 import re
 
 import duckdb
@@ -202,3 +203,95 @@ def test_a_changed_file_is_noticed(table, tmp_path):
     parquet_file(table[:-1], tmp_path)
     with pytest.raises(DataError, match="changed"):
         fit.augment_batches().read_all()
+
+
+def test_folder_names_are_dates_and_floats(tmp_path):
+    days = [datetime.date(2024, 1, day) for day in (1, 2, 10)]
+    rows = pa.table({"day": days, "dose": [2.5, 10.0, 10.0], "y": [1.0, 3, 19]})
+    pq.write_to_dataset(rows, tmp_path, ["day", "dose"])
+    assert fastols.ols("y ~ day", tmp_path).coef()["day"].to_pylist() == [pytest.approx(2)]
+    assert fastols.ols("y ~ 1", tmp_path, by="dose").coef()["dose"].to_pylist() == [2.5, 10]
+
+
+def test_partitioned_csv(table, tmp_path):
+    ds.write_dataset(
+        table, tmp_path, format="csv", partitioning=["g", "kind"], partitioning_flavor="hive"
+    )
+    fit = fastols.ols(FORMULA, tmp_path, by="g")
+    assert_tables_close(fit.tidy(), fastols.ols(FORMULA, table, by="g").tidy())
+    assert fastols.describe(tmp_path)["column"].to_pylist() == ["x", "y", "g"]
+
+
+@pytest.mark.parametrize("litter", ["._g=1", "_g=1.crc", "g=1_$folder$", "._g=1/part.parquet"])
+def test_litter_that_looks_like_a_partition_is_skipped(table, tmp_path, litter):
+    pq.write_to_dataset(table[:99], tmp_path, ["g"])
+    (tmp_path / litter).parent.mkdir(exist_ok=True)
+    (tmp_path / litter).write_bytes(b"Mac OS X")
+    assert fastols.ols("y ~ x", tmp_path, by="g").glance().num_rows == 4
+
+
+def test_a_file_named_twice_is_read_once(table, tmp_path):
+    path = parquet_file(table, tmp_path)
+    (tmp_path / "link.parquet").symlink_to(path)
+    fit = fastols.ols("y ~ 1", [path, tmp_path, path.as_uri()])
+    assert fit.glance()["nobs"].to_pylist() == [N]
+
+
+@pytest.mark.parametrize(
+    ("log", "data", "call"),
+    [
+        ("_delta_log/0.json", "", "DeltaTable"),
+        ("metadata/v1.metadata.json", "data", "scan_iceberg"),
+        (".hoodie/hoodie.properties", "", "hudi"),
+    ],
+)
+@pytest.mark.parametrize("given", ["", "t", "t/{}/g=1", "t/**/*.parquet", "*/{}/*/*.parquet"])
+def test_a_table_with_a_log_is_refused(table, tmp_path, log, data, call, given):
+    pq.write_to_dataset(table[:99], tmp_path / "t" / data, ["g"])
+    (tmp_path / "t" / log).parent.mkdir()
+    (tmp_path / "t" / log).write_text("{}")
+    with pytest.raises(DataError, match=f"removed.*{call}"):
+        fastols.ols("y ~ x", str(tmp_path / given.format(data)))
+
+
+@pytest.mark.parametrize(("name", "call"), [("a.XLSX", "read_excel"), ("a.dta", "read_stata")])
+def test_other_formats_are_refused_by_name(tmp_path, name, call):
+    (tmp_path / name).write_bytes(b"PK")
+    with pytest.raises(DataError, match=call):
+        fastols.ols("y ~ x", tmp_path / name)
+
+
+def two_files(folder, first, second):
+    for name, x in (("a", first), ("b", second)):
+        pq.write_table(pa.table({"x": x, "y": [1.0] * len(x)}), folder / f"{name}.parquet")
+    return folder
+
+
+NOON = datetime.datetime(2024, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "keys"),
+    [
+        (pa.array([1, 2]), pa.array([2.0, 2.5]), [1, 2, 2.5]),
+        (pa.array([2.0, 2.5]), pa.array([1, 2], pa.int8()), [1, 2, 2.5]),
+        (pa.array([1], pa.int8()), pa.array([2**40]), [1, 2**40]),
+        (pa.array([0.1], pa.float32()), pa.array([0.1]), [0.1]),
+        (pa.array([NOON], pa.timestamp("ms")), pa.array([NOON], pa.timestamp("us")), [NOON]),
+    ],
+)
+def test_files_share_a_type_that_holds_all_their_values(tmp_path, first, second, keys):
+    fit = fastols.ols("y ~ 1", two_files(tmp_path, first, second), by="x")
+    assert fit.coef()["x"].to_pylist() == keys
+
+
+def test_an_integer_that_a_float_cannot_hold(tmp_path):
+    with pytest.raises(DataError, match=r"a\.parquet"):
+        fastols.ols("y ~ 1", two_files(tmp_path, [2**53 + 1], [0.5]), by="x")
+
+
+def test_the_last_day_in_int96(tmp_path):
+    days = [NOON, datetime.datetime(9999, 12, 31)]
+    rows = pa.table({"t": days, "y": [1.0, 2.0]})
+    pq.write_table(rows, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    assert fastols.ols("y ~ 1", tmp_path, by="t").coef()["t"].to_pylist() == days

@@ -40,8 +40,13 @@ def split_cells(data: Bytes, layout: Layout, types: Mapping[int, pa.DataType]) -
     """
     if layout.separator == SPACES:
         data = _single_spaced(data)
-    if _has_plain_quotes(data, layout.separator):
+    if b'"' not in data:
         return _columns(data, layout, types)
+    if _has_plain_quotes(data, layout.separator):
+        columns = _columns(data, layout, types)
+        if len(columns[0]) < line_breaks(data) + (not data.endswith((b"\n", b"\r"))):
+            _requoted(data, layout)  # Refuses a value of several lines that has swallowed rows.
+        return columns
     requoted, overruns = _requoted(data, layout)
     columns = _columns(requoted, layout, types)
     for text in (column for column in columns if overruns and column.type == pa.string()):
@@ -125,21 +130,13 @@ def _single_spaced(data: Bytes) -> bytes:
 
 
 def _has_plain_quotes(data: Bytes, separator: str) -> bool:
-    """Whether quotes stand only around whole fields, none of which holds a line break."""
-    if b'"' not in data:
-        return True
+    """Whether quotes stand only in pairs around whole fields, or doubled within them."""
     codes = np.frombuffer(data, np.uint8)
-    places = np.flatnonzero(codes <= _QUOTE)  # One search finds quotes and line ends.
-    found = codes[places]
-    is_quote = found == _QUOTE
-    is_within = np.logical_xor.accumulate(is_quote)
-    if is_within[-1] or np.any(is_within & ((found == _LF) | (found == _CR))):
-        return False
-    quotes = places[is_quote]
+    quotes = np.flatnonzero(codes == _QUOTE)
     is_edge = np.zeros(256, np.bool_)
     is_edge[[_QUOTE, _LF, _CR, ord(separator)]] = True
-    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])
-    return bool(is_edge[codes.take(outside, mode="clip")].all())
+    beside = (codes.take(places, mode="clip") for places in (quotes[::2] - 1, quotes[1::2] + 1))
+    return len(quotes) % 2 == 0 and all(is_edge.take(one).all() for one in beside)
 
 
 def _requoted(data: Bytes, layout: Layout) -> tuple[bytes, dict[str, int]]:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError
@@ -71,14 +72,14 @@ def _layout(top: bytes, is_whole: bool, mentioned: Collection[str], file: File) 
     return find_layout(top if is_whole else top[: _line_end(top, len(top))], mentioned, file.path)
 
 
-def chunks_of(files: Sequence[File], encoding: str, mentioned: Collection[str]) -> Iterator[Chunk]:
-    """The rows of some files, in order. A file that starts as the last one did shares its layout."""
-    layout = None
+def chunks_of(
+    files: Sequence[File], layout: Layout, encoding: str, mentioned: Collection[str]
+) -> Iterator[Chunk]:
+    """The rows of some files, in order. A ``layout`` serves for as long as they start alike."""
     for number, file in enumerate(files):
         with _opened(file, encoding) as stream:
             top, is_last = _top(stream)
-            # A file with no rows has not shown how they are laid out.
-            if not (layout and layout.numeric and top.startswith(layout.preamble)):
+            if not (layout.has_rows and top.startswith(layout.preamble)):
                 layout = _layout(top, is_last, mentioned, file)
             offset = len(layout.preamble)
             data = bytearray(top[offset:])
@@ -132,7 +133,14 @@ def _open_quote(data: Bytes, stop: int, separator: bytes) -> int | None:
 
 def line_breaks(data: Bytes) -> int:
     """The number of line ends, of any of the three kinds."""
-    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    codes = np.frombuffer(data, np.uint8)
+    is_feed = codes == ord("\n")
+    if b"\r" not in data:
+        return int(np.count_nonzero(is_feed))
+    is_return = codes == ord("\r")
+    return int(
+        np.count_nonzero(is_feed | is_return) - np.count_nonzero(is_return[:-1] & is_feed[1:])
+    )
 
 
 def first_line(chunk: Chunk, file: File, encoding: str) -> int:

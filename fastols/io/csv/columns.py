@@ -112,7 +112,10 @@ class Column:
         if (pc.min(pc.binary_length(text)).as_py() or 0) <= self._longest_null:
             text = nulled(text, pc.is_in(pc.utf8_lower(text), self._nulls))
         probe = text.drop_null()[:_PROBE]
+        examples = probe.to_pylist()
         for place in range(self.place, len(self.spellings) - 1):
+            if not self.spellings[place].may_fit(examples):
+                continue
             with suppress(ValueError):
                 self._values(self.spellings[place], probe)
                 values = self._values(self.spellings[place], text)

@@ -38,6 +38,7 @@ class Layout:
     preamble: bytes  # All that comes before the first row, the header included.
     separator: str
     names: list[str]  # One for each field of a row; empty where there is no heading.
+    has_rows: bool  # A header alone does not show all that follows.
     is_strict: bool  # A short row cannot show which of its fields are missing.
     numeric: frozenset[int]  # The places where the first row has a number.
     marks: frozenset[str]  # The decimal marks of the numbers at the top that have one reading.
@@ -88,6 +89,7 @@ def find_layout(top: bytes, mentioned: Collection[str], path: str) -> Layout:
         preamble=b"".join(raw[:last_line]),
         separator=separator,
         names=(names + [""] * width)[:width],
+        has_rows=bool(body),
         is_strict=has_row_names or separator == SPACES,
         numeric=frozenset(
             k for row in body[:1] for k, cell in enumerate(row) if re.fullmatch(NUMBER, cell)

@@ -54,7 +54,8 @@ class CsvFiles(Source):
     def __init__(self, files: Sequence[File], options: Csv, mentioned: Collection[str]) -> None:
         self.files, self.options, self.mentioned = files, options, mentioned
         self.paths = [file.path for file in files]
-        self.stored = list(filter(None, layout_of(files[0], options.encoding, mentioned).names))
+        self.layout = layout_of(files[0], options.encoding, mentioned)
+        self.stored = list(filter(None, self.layout.names))
         self.partitions = [name for name in files[0].partition if name not in self.stored]
         self.names = (*self.stored, *self.partitions)
 
@@ -132,7 +133,7 @@ class CsvFiles(Source):
     def _read(self, columns: Sequence[Column], number: int | None = None) -> Iterator[_Rows]:
         """The rows of all the files, or of one. The first chunk goes ahead, to suggest types."""
         files = self.files if number is None else [self.files[number]]
-        chunks = chunks_of(files, self.options.encoding, self.mentioned)
+        chunks = chunks_of(files, self.layout, self.options.encoding, self.mentioned)
         work = partial(_read_chunk, columns, files, self.options.encoding)
         yield from map(work, islice(chunks, 1))
         yield from ordered_map(work, chunks, default_threads())

@@ -6,10 +6,11 @@ A spelling rewrites text as Arrow writes such values, and leaves the parsing to 
 
 import datetime
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -69,6 +70,12 @@ class Spelling:
     """Values of a type as Arrow writes them. Subclasses know further ways."""
 
     type: pa.DataType
+    outline: ClassVar[str] = ".*"  # What every value matches, in any case.
+
+    def may_fit(self, texts: Sequence[str]) -> bool:
+        """A quick test on a few values, which spares most text the full reading."""
+        pattern = re.compile(rf"{self.outline}|[\W_]*|#.*|Err:.*", re.IGNORECASE | re.DOTALL)
+        return all(map(pattern.fullmatch, texts))
 
     def read(self, text: pa.Array) -> pa.Array:
         """The values of trimmed text."""
@@ -85,6 +92,7 @@ class Number(Spelling):
     """Numbers with a decimal mark, and perhaps thousands, a currency or an accountant's minus."""
 
     decimal: str
+    outline = r"[^a-df-z]*|[-+]?(?:inf|nan|0x).*"
 
     def read(self, text: pa.Array) -> pa.Array:
         if self.decimal == ".":
@@ -124,6 +132,7 @@ class Time(Spelling):
     """Dates, perhaps with a time of day. ``order`` is that of day and month before a year."""
 
     order: str
+    outline = r"(?=.*\d{4}).{8,64}"
 
     def read(self, text: pa.Array) -> pa.Array:
         with suppress(ValueError):
