@@ -32,8 +32,11 @@ _OTHER_FORMATS = {
     r"zip|xz": ("an archive", "pandas.read_csv(path)"),
 }
 _CELLS_A_BATCH = 3 * 2**22
-# In nanoseconds, Spark's INT96 times wrap around after the year 2262.
-_open_parquet = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
+# In nanoseconds, Spark's INT96 times wrap around after the year 2262. And Arrow's limit on a
+# footer's text, 100 MB, is too low for a model that holds millions of categories.
+open_parquet = partial(
+    pq.ParquetFile, coerce_int96_timestamp_unit="us", thrift_string_size_limit=2**31 - 1
+)
 
 
 def open_files(paths: Sequence[Any], mentioned: Collection[str]) -> Source:
@@ -73,7 +76,7 @@ def _describe(file: File) -> tuple[pa.Schema, int | None]:
     with naming(file.path), file.system.open_input_file(file.path) as source:
         if _ARROW.search(file.path):
             return _open_arrow(source).schema, None
-        parquet = _open_parquet(source)
+        parquet = open_parquet(source)
         return parquet.schema_arrow, parquet.metadata.num_rows
 
 
@@ -88,7 +91,7 @@ def _batches(file: File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatc
                 chosen.validate(full=True)  # Kernels read these buffers unchecked.
                 yield chosen
             return
-        parquet = _open_parquet(
+        parquet = open_parquet(
             source,
             read_dictionary=[field.name for field in schema if is_text(field.type)],
             pre_buffer=False,

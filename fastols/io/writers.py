@@ -19,6 +19,7 @@ from pyarrow import fs
 
 from fastols.errors import DataError
 from fastols.io.arrays import from_texts, is_text, plain_type
+from fastols.io.files import open_parquet
 from fastols.io.json_lines import write_json_lines
 from fastols.io.locations import is_local, locate, naming, shown
 
@@ -58,7 +59,7 @@ def check_model_destination(path: Any) -> None:
         if not system.get_file_info(place).size:
             return
         with system.open_input_file(place) as file, suppress(pa.ArrowInvalid):
-            if MODEL_KEY in (pq.read_metadata(file).metadata or {}):
+            if MODEL_KEY in (open_parquet(file).metadata.metadata or {}):
                 return
     raise DataError(
         f"{shown(path)} exists, and is not a saved model. Save to another file, or delete it first."

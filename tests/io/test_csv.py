@@ -185,7 +185,7 @@ def test_new_rows_find_their_keys(saved):
         ("x,y\n1,1,5\n2,2,5\n", "line 2: .*more fields than the header"),
         ("x y z\n1 2 3\n4   6\n", "line 3: .*fewer fields"),
         ("x,y\n$1,1\n€2,2\n$4,2\n", "mostly numbers"),
-        ("x,y\n1,1\n2,5\n4,2\nTotal,8\n", "'Total', is the sum of the others"),
+        ("k,x,y\na,1,1\nb,2,5\nc,4,2\nTotal,7,8\n", "'Total', is the sum of the others"),
         ('x,y,z\n1,"a,2\n3,"b",4\n', "line 2: a quote is left open"),
         ('x,y\n"1,200",1\n900,2\n800,2\n', "'1,200'.*thousands"),
         ("x;y\n1.200;1\n900;2\n2.500;2\n", "'1.200'.*thousands.*decimal="),
@@ -402,8 +402,10 @@ def test_a_second_table_is_refused_at_its_line(saved, chunked, below, line, endi
         fastols.ols("HML ~ SMB", saved(content.replace("\n", ending)))
 
 
-def test_a_last_row_called_total_that_is_no_sum_is_a_row(saved):
-    assert len(fastols.ols("y ~ 1", saved("firm,y\nBP,3\nShell,4\nTotal,5\n"), by="firm")) == 3
+@pytest.mark.parametrize(("last", "subset", "mean"), [(5, None, 4), (7, "firm != 'Total'", 3.5)])
+def test_a_total_that_is_no_sum_or_is_left_out(saved, last, subset, mean):
+    fit = fastols.ols("y ~ 1", saved(f"firm,y\nBP,3\nShell,4\nTotal,{last}\n"), subset=subset)
+    assert fit.coef()["Intercept"].to_pylist() == [pytest.approx(mean)]
 
 
 def test_an_ambiguous_date_that_is_not_used_does_no_harm(saved):

@@ -44,6 +44,16 @@ def test_save_replaces_only_a_model_or_an_empty_file(tmp_path):
     assert fastols.load(path).coef() == fit.coef()
 
 
+def test_a_model_with_over_100_mb_of_categories_loads_and_is_replaced(tmp_path):
+    names = pa.array([f"{k:04}".ljust(80_000, "-") for k in range(1_000)])
+    key = pa.DictionaryArray.from_arrays([0, 0, 1, 1], names, ordered=True)
+    fit = fastols.ols("y ~ x", ROWS.append_column("g", key), by="g")
+    fit.save(tmp_path / "model")
+    assert fastols.load(tmp_path / "model").coef()["x"].to_pylist() == pytest.approx([3, 5])
+    fastols.ols("y ~ x", ROWS).save(tmp_path / "model")
+    assert len(fastols.load(tmp_path / "model")) == 1
+
+
 @pytest.fixture
 def shared_file(tmp_path):
     groups = [1] if os.geteuid() == 0 else set(os.getgroups()) - {os.getegid()}

@@ -17,7 +17,7 @@ from pyarrow import csv
 
 from fastols.errors import shorten
 from fastols.io.arrays import contiguous, from_texts
-from fastols.io.csv.chunks import Bytes, line_breaks
+from fastols.io.csv.chunks import Bytes, is_byte, line_breaks
 from fastols.io.csv.columns import NULLS
 from fastols.io.csv.layout import ENCODING_ADVICE, NUMBER, SPACES, Layout, split
 from fastols.io.csv.spellings import matches
@@ -132,7 +132,7 @@ def _single_spaced(data: Bytes) -> bytes:
 def _has_plain_quotes(data: Bytes, separator: str) -> bool:
     """Whether quotes stand only in pairs around whole fields, or doubled within them."""
     codes = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(codes == _QUOTE)
+    quotes = np.flatnonzero(is_byte(data, _QUOTE))
     is_edge = np.zeros(256, np.bool_)
     is_edge[[_QUOTE, _LF, _CR, ord(separator)]] = True
     beside = (codes.take(places, mode="clip") for places in (quotes[::2] - 1, quotes[1::2] + 1))

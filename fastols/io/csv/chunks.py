@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from fastols.errors import DataError
+from fastols.io.arrays import new_array
 from fastols.io.csv.layout import ENCODING_ADVICE, HEADER_WITHIN, Layout, find_layout
 from fastols.io.locations import File, naming
 
@@ -131,13 +133,17 @@ def _open_quote(data: Bytes, stop: int, separator: bytes) -> int | None:
     return openings[0] if len(openings) % 2 else None
 
 
+def is_byte(data: Bytes, code: int) -> NDArray[np.bool_]:
+    """Which bytes are a given one. The flags lie in Arrow's pool, which spares page faults."""
+    return np.equal(np.frombuffer(data, np.uint8), code, out=new_array(len(data), np.bool_))
+
+
 def line_breaks(data: Bytes) -> int:
     """The number of line ends, of any of the three kinds."""
-    codes = np.frombuffer(data, np.uint8)
-    is_feed = codes == ord("\n")
+    is_feed = is_byte(data, ord("\n"))
     if b"\r" not in data:
         return int(np.count_nonzero(is_feed))
-    is_return = codes == ord("\r")
+    is_return = is_byte(data, ord("\r"))
     return int(
         np.count_nonzero(is_feed | is_return) - np.count_nonzero(is_return[:-1] & is_feed[1:])
     )

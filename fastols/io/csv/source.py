@@ -31,13 +31,18 @@ _KEPT_IN_MEMORY = 2**28  # Bytes of values below which one reading serves all pa
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
+class _Cell(NamedTuple):
+    column: str
+    text: str
+
+
 class _Rows(NamedTuple):
     """What a chunk gave."""
 
     pieces: list[Piece]
     number: int  # The file's.
     layout: Layout
-    total_label: str | None  # The first cell of the file's last row, if it speaks of a total.
+    total_label: _Cell | None
 
 
 class _Survey(NamedTuple):
@@ -45,7 +50,7 @@ class _Survey(NamedTuple):
 
     n_rows: int
     kept: list[_Rows] | None
-    totals: dict[int, str]  # By file.
+    totals: dict[int, _Cell]  # By file.
 
 
 class CsvFiles(Source):
@@ -145,8 +150,10 @@ class CsvFiles(Source):
             raise DataError(f"{self.paths[number]} changed while it was read. Fit again.")
         return piece.values
 
-    def _refuse_totals(self, columns: Sequence[Column], number: int, label: str) -> None:
+    def _refuse_totals(self, columns: Sequence[Column], number: int, label: _Cell) -> None:
         """Refuse a last row that is called a total, if in some column it is the sum of the rest."""
+        if label.column in Names(list(self.mentioned)):  # The call tells that row from the others.
+            return
         numeric = [column for column in columns if isinstance(column.spelling, Number)]
         sums, lasts = [0.0] * len(numeric), [0.0] * len(numeric)
         for rows in self._read(numeric, number) if numeric else ():
@@ -159,7 +166,7 @@ class CsvFiles(Source):
             for total, last in zip(sums, lasts, strict=True)
         ):
             raise DataError(
-                f"The last row of {self.paths[number]}, {shorten(label)}, is the sum of the others. "
+                f"The last row of {self.paths[number]}, {shorten(label.text)}, is the sum of the others. "
                 "Remove it, so that it is not fitted as one of them."
             )
 
@@ -209,9 +216,11 @@ def _pieces(columns: Sequence[Column], chunk: Chunk, path: str) -> list[Piece]:
     return pieces
 
 
-def _total_label(chunk: Chunk) -> str | None:
+def _total_label(chunk: Chunk) -> _Cell | None:
+    """The first cell of a file's last row, if it speaks of a total."""
     separator = chunk.layout.separator
     end = chunk.data[-(2**16) :].rstrip(f' \t\r\n"{separator}'.encode())
     last_line = end[max(end.rfind(b"\n"), end.rfind(b"\r")) + 1 :].decode(errors="replace")
-    label = next(filter(None, split(last_line, separator)), "")
-    return label if _TOTAL.fullmatch(label) else None
+    cells = map(_Cell, chunk.layout.names, split(last_line, separator))
+    first = next((cell for cell in cells if cell.text), None)
+    return first if first and _TOTAL.fullmatch(first.text) else None
