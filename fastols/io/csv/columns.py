@@ -112,18 +112,20 @@ class Column:
         if (pc.min(pc.binary_length(text)).as_py() or 0) <= self._longest_null:
             text = nulled(text, pc.is_in(pc.utf8_lower(text), self._nulls))
         probe = text.drop_null()[:_PROBE]
-        examples = probe.to_pylist()
         for place in range(self.place, len(self.spellings) - 1):
-            if not self.spellings[place].may_fit(examples):
-                continue
             with suppress(ValueError):
-                self._values(self.spellings[place], probe)
-                values = self._values(self.spellings[place], text)
+                values = self._probed(self.spellings[place], probe, text)
                 ornaments = _ornaments(self.spellings[place], text)
                 return Piece(
                     values, place, text, *ornaments, *self._against_rival(place, text, values)
                 )
         return Piece(text, len(self.spellings) - 1, text)
+
+    def _probed(self, spelling: Spelling, probe: pa.Array, text: pa.Array) -> pa.Array:
+        if not spelling.may_fit(probe.to_pylist()):
+            raise ValueError("nothing like it")
+        self._values(spelling, probe)
+        return self._values(spelling, text)
 
     def _values(self, spelling: Spelling, text: pa.Array) -> pa.Array:
         is_number = isinstance(spelling, Number)
@@ -145,11 +147,14 @@ class Column:
     ) -> tuple[bool, str | None]:
         """Whether the text rules out the rival spelling, and a text that the two read apart."""
         rival, evidence = self.spellings[place].rival, self.evidence
-        if rival not in self.spellings or (evidence.rival_refuted and place == evidence.place):
+        if (
+            not rival
+            or rival not in self.spellings
+            or (evidence.rival_refuted and place == evidence.place)
+        ):
             return True, None
         try:
-            self._values(rival, text.drop_null()[:_PROBE])
-            others = self._values(rival, text)
+            others = self._probed(rival, text.drop_null()[:_PROBE], text)
         except ValueError:
             return True, None
         differing = text.filter(pc.not_equal(values.cast(others.type, safe=False), others))

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -70,7 +69,11 @@ class Spelling:
     """Values of a type as Arrow writes them. Subclasses know further ways."""
 
     type: pa.DataType
-    outline: ClassVar[str] = ".*"  # What every value matches, in any case.
+
+    @property
+    def outline(self) -> str:
+        """A loose pattern that every value matches, in any case."""
+        return ".*"
 
     def may_fit(self, texts: Sequence[str]) -> bool:
         """A quick test on a few values, which spares most text the full reading."""
@@ -92,7 +95,12 @@ class Number(Spelling):
     """Numbers with a decimal mark, and perhaps thousands, a currency or an accountant's minus."""
 
     decimal: str
-    outline = r"[^a-df-z]*|[-+]?(?:inf|nan|0x).*"
+
+    @property
+    def outline(self) -> str:
+        digits = r"[^a-df-z]*" if self.decimal == "." else r"(?:[^a-df-z.]|\.\d\d\d(?!\d))*"
+        fraction = rf"(?!.*[{self.decimal}])" if pa.types.is_integer(self.type) else ""
+        return rf"{fraction}{digits}|[-+]?(?:inf|nan|0x).*"
 
     def read(self, text: pa.Array) -> pa.Array:
         if self.decimal == ".":
@@ -132,7 +140,10 @@ class Time(Spelling):
     """Dates, perhaps with a time of day. ``order`` is that of day and month before a year."""
 
     order: str
-    outline = r"(?=.*\d{4}).{8,64}"
+
+    @property
+    def outline(self) -> str:
+        return r"(?=.*\d{4}).{8,64}"
 
     def read(self, text: pa.Array) -> pa.Array:
         with suppress(ValueError):
