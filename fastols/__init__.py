@@ -10,10 +10,12 @@ from fastols.api.regression import compare, ols, select_terms
 from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
 from fastols.estimators.robust import Cluster, DriscollKraay, NeweyWest
+from fastols.io.csv.options import Csv
 
 __version__ = "0.2.0"
 __all__ = [
     "Cluster",
+    "Csv",
     "DataError",
     "DriscollKraay",
     "FastolsError",

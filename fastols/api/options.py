@@ -151,7 +151,7 @@ def require_numeric_column(data: Data, name: str) -> None:
         example = f" It holds {shorten(least_numeric(values))}." if values else ""
     raise DataError(
         f"The column {shorten(name)} must be numeric, but is {kind}.{example} Cast it to a number, "
-        "without decimal commas, thousands separators or units."
+        "without units. For a CSV file, name what is missing in fastols.Csv(path, nulls=)."
     )
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fastols.errors import DataError, shorten
 from fastols.io.arrays import from_anything
+from fastols.io.csv.options import Csv
 from fastols.io.scans import Scan, Source, Wanted
 from fastols.io.tables import PANDAS_DTYPE
 
@@ -22,7 +23,7 @@ def open_source(data: Any, mentioned: Collection[str] = ()) -> Source:
         if isinstance(data, getattr(sys.modules.get(module), name, ())):
             return kind(data)
     paths = list(data) if isinstance(data, list | tuple) else [data]
-    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+    if paths and all(isinstance(path, str | os.PathLike | Csv) for path in paths):
         from fastols.io.files import open_files
 
         return open_files(paths, mentioned)

@@ -6,7 +6,6 @@ docs/format.md describes it. Every release must open every earlier version.
 import hashlib
 import json
 import mmap
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -30,9 +29,10 @@ from fastols.groups.index import sorted_groups
 from fastols.groups.keys import Keys
 from fastols.groups.runs import stable_order
 from fastols.io.arrays import canonical, contiguous, from_constants, kind_of_type, plain_type
-from fastols.io.files import locate, naming
+from fastols.io.files import open_parquet
+from fastols.io.locations import locate, naming, shown
 from fastols.io.scans import Wanted
-from fastols.io.writers import replacing
+from fastols.io.writers import MODEL_KEY, check_model_destination, replacing
 from fastols.machine import default_threads
 from fastols.results import migration
 from fastols.results.batches import Batch
@@ -42,7 +42,7 @@ from fastols.rows.loader import Loader
 from fastols.states.states import Triangles
 
 VERSION = 2
-_FOOTER_KEY, _CHECKSUM_KEY = b"fastols", b"fastols.sha256"
+_CHECKSUM_KEY = b"fastols.sha256"
 _NO_CHECKSUM = b"-" * 64  # Stands in the checksum's place while that is computed.
 _SIGNS_OF_DAMAGE = (
     ValueError,
@@ -125,8 +125,9 @@ def save(catalogue: Catalogue, path: Any) -> None:
     """Write a catalogue to a file, whole or not at all."""
     parts = (_part_table(catalogue, number) for number in range(len(catalogue.parts)))
     table = pa.concat_tables(parts, promote_options="default")
-    footer = {_FOOTER_KEY: json.dumps(_footer(catalogue)), _CHECKSUM_KEY: _NO_CHECKSUM}
+    footer = {MODEL_KEY: json.dumps(_footer(catalogue)), _CHECKSUM_KEY: _NO_CHECKSUM}
     with replacing(path, catalogue.paths) as scratch:
+        check_model_destination(path)
         with pq.ParquetWriter(scratch, table.schema, use_dictionary=False) as writer:
             writer.write_table(table)
             writer.add_key_value_metadata(footer)
@@ -150,26 +151,27 @@ def _verify(content: bytearray, stated: bytes) -> None:
 
 def load(path: Any) -> Catalogue:
     """Read the catalogue in a file of this version of the format, or of an earlier one."""
-    path = os.fspath(path)
     with naming(path):
         system, place = locate(path)
         with system.open_input_file(place) as source:
             content = bytearray(source.read_buffer())
-        file = pq.ParquetFile(pa.BufferReader(content), thrift_string_size_limit=2**31 - 1)
+        file = open_parquet(pa.BufferReader(content))
         metadata = file.metadata.metadata or {}
-    if _FOOTER_KEY not in metadata:
-        raise DataError(f"{path} is not a fastols model. Load a file that Fit.save() wrote.")
+    if MODEL_KEY not in metadata:
+        raise DataError(f"{shown(path)} is not a fastols model. Load a file that Fit.save() wrote.")
     try:
-        footer = json.loads(metadata[_FOOTER_KEY])
+        footer = json.loads(metadata[MODEL_KEY])
         if footer["version"] <= VERSION:
             _verify(content, metadata[_CHECKSUM_KEY])
             if footer["version"] == VERSION:
                 return _restore(file.read(), footer)
             return migration.with_hidden(_restore(*migration.from_version_1(file.read(), footer)))
     except _SIGNS_OF_DAMAGE as error:
-        raise DataError(f"{path} is a damaged fastols model ({error}). Save it again.") from error
+        raise DataError(
+            f"{shown(path)} is a damaged fastols model ({error}). Save it again."
+        ) from error
     raise DataError(
-        f"{path} has format version {footer['version']}, from a newer fastols. Upgrade to load it."
+        f"{shown(path)} has format version {footer['version']}, from a newer fastols. Upgrade to load it."
     )
 
 

@@ -166,13 +166,13 @@ def _refuse_numbers_as_text(factor: Variable, values: Sequence[str]) -> None:
     if 2 * len(dates) > len(values):
         raise DataError(
             f"{shorten(factor.label)} is text that holds dates, such as {shorten(dates[0])}. Cast it "
-            f"to dates (in a CSV file, write them as 2024-01-31), {ending}"
+            f"to dates (for a CSV file, give their format in fastols.Csv(path, dates=)), {ending}"
         )
     if 2 * len(numbers) > len(values):
         raise DataError(
             f"{shorten(factor.label)} is text that holds mostly numbers, with values such as "
-            f"{shorten(least_numeric(values))}. Cast it to a number, without decimal commas, "
-            f"thousands separators or units, {ending}"
+            f"{shorten(least_numeric(values))}. Cast it to a number, without units (for a CSV file, "
+            f"name what is missing in fastols.Csv(path, nulls=)), {ending}"
         )
 
 

@@ -67,7 +67,7 @@ def test_a_cluster_within_another_adds_nothing():
 
 
 def test_newey_west_refuses_tied_times():
-    with pytest.raises(DataError, match="share a value of 'year'.*by=.*DriscollKraay"):
+    with pytest.raises(DataError, match=r"share a value of 'year'.*by=.*DriscollKraay"):
         fastols.ols("y ~ x", panel(0), vcov=NeweyWest(1, "year"))
 
 

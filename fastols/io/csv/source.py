@@ -25,7 +25,8 @@ from fastols.io.csv.spellings import TEXT, Number, matches
 from fastols.io.folders import Partitions
 from fastols.io.locations import File, naming
 from fastols.io.scans import Scan, Source, Wanted
-from fastols.kernels.threads import default_threads, ordered_map
+from fastols.kernels.threads import ordered_map
+from fastols.machine import default_threads
 
 _KEPT_IN_MEMORY = 2**28  # Bytes of values below which one reading serves all passes.
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)

@@ -1,0 +1,179 @@
+"""The commands. Each calls one of the library's functions."""
+
+from functools import partial
+from typing import Annotated
+
+import typer
+
+import fastols
+from fastols.cli.options import (
+    TABLES,
+    Delivery,
+    Fitting,
+    Input,
+    Keep,
+    Output,
+    emit,
+    option,
+    with_groups,
+)
+from fastols.errors import check_choice
+from fastols.estimators.covariance import Covariance
+from fastols.estimators.subsets import Criterion, SearchMethod
+from fastols.results.prediction import Interval
+
+app = typer.Typer(
+    help="Fit thousands to millions of linear regressions at once.\n\n"
+    "Example: fastols fit sales.parquet 'sales ~ price * promo' --by store -o fits.csv",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_ROLLING_TABLES = TABLES[:4]
+_SPELLINGS = ", ".join(kind.spelling for kind in Covariance.kinds().values())
+Formula = Annotated[str, typer.Argument(help="In R's notation, such as 'y ~ x + log(z)'.")]
+Model = Annotated[str, typer.Argument(help="A file from --save.")]
+Vcov = Annotated[str, option(f"One of {_SPELLINGS}.", metavar="KIND")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fastols {fastols.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    """Options that come before the command."""
+
+
+@app.command()
+@with_groups
+def fit(
+    rows: Input, formula: Formula, fitting: Fitting, delivery: Delivery, vcov: Vcov = "classical"
+) -> None:
+    """Fit a model for each group. Prints a summary, unless given --table or -o (tidy by default)."""
+    delivery.run(partial(fastols.ols, formula, vcov=vcov), rows, fitting)
+
+
+@app.command()
+@with_groups
+def predict(
+    model: Model,
+    rows: Input,
+    interval: Annotated[
+        Interval | None, option("confidence or prediction.", metavar="KIND")
+    ] = None,
+    level: Annotated[float, option("The interval's coverage.", metavar="P")] = 0.95,
+    keep: Keep = None,
+    output: Output = None,
+) -> None:
+    """Predict new rows with saved models."""
+    source = rows.source(output, models=[model])
+    emit(fastols.load(model).predict_batches(source, interval, level, keep), output)
+
+
+@app.command()
+@with_groups
+def compare(
+    rows: Input,
+    formulas: Annotated[list[str], typer.Argument(help="Formulas with one response.")],
+    fitting: Fitting,
+    output: Output = None,
+) -> None:
+    """Compare formulas on their common rows: AIC, BIC and nested F tests."""
+    table = fastols.compare(formulas, rows.source(output), **fitting.options)
+    counts = table.column("status").value_counts().to_pylist()
+    fitting.require_estimates({one["values"]: one["counts"] for one in counts})
+    emit(table, output)
+
+
+@app.command()
+@with_groups
+def select(
+    rows: Input,
+    formula: Formula,
+    fitting: Fitting,
+    delivery: Delivery,
+    criterion: Annotated[Criterion, option("bic, aic or adj_r_squared.", metavar="NAME")] = "bic",
+    method: Annotated[
+        SearchMethod, option("exhaustive, forward, backward or both.", metavar="NAME")
+    ] = "exhaustive",
+    force: Annotated[
+        list[str] | None, option("A term that stays. Repeatable.", metavar="TERM")
+    ] = None,
+    max_terms: Annotated[int | None, option("The most terms in a model.", metavar="N")] = None,
+    top: Annotated[int, option("How many of the best subsets to keep.", metavar="N")] = 1,
+    hierarchy: Annotated[bool, typer.Option(help="Keep main effects and lower powers.")] = True,
+) -> None:
+    """Find the best subset of a formula's terms for each group. Gives glance by default."""
+    search = partial(
+        fastols.select_terms,
+        formula,
+        criterion=criterion,
+        method=method,
+        force=force or (),
+        max_terms=max_terms,
+        top=top,
+        hierarchy=hierarchy,
+    )
+    delivery.table = delivery.table or "glance"
+    delivery.run(search, rows, fitting)
+
+
+@app.command()
+@with_groups
+def rolling(
+    rows: Input,
+    formula: Formula,
+    fitting: Fitting,
+    window: Annotated[
+        str, option("Rows (60), a span (90d, 6mo, 60i), or 'expanding'.", metavar="W")
+    ],
+    order_by: Annotated[str | None, option("The column that orders the rows.")] = None,
+    include_current: Annotated[
+        bool, typer.Option(help="Whether a window holds its own row.")
+    ] = True,
+    table: Annotated[str, option(f"One of {', '.join(_ROLLING_TABLES)}.", metavar="NAME")] = "coef",
+    output: Output = None,
+) -> None:
+    """Fit a model for each row, on a rolling or expanding window."""
+    check_choice("--table", table, _ROLLING_TABLES)
+    fits = fastols.rolling(
+        formula,
+        rows.source(output),
+        window=int(window) if window.isdecimal() else window,
+        order_by=order_by,
+        include_current=include_current,
+        **fitting.options,
+    )
+    fitting.require_estimates(fits._status_counts())
+    emit(getattr(fits, table)(), output)
+
+
+@app.command()
+@with_groups
+def report(
+    rows: Input,
+    formula: Formula,
+    fitting: Fitting,
+    output: Annotated[str, option("The page to write.", "--output", "-o", metavar="FILE.html")],
+    vcov: Vcov = "classical",
+) -> None:
+    """Write one self-contained HTML page about a fit. Needs the extra [plot]."""
+    fitted = fastols.ols(formula, rows.source(None, output), vcov=vcov, **fitting.options)
+    fitting.require_estimates(fitted._catalogue.status_counts())
+    fitted.report(output)
+
+
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile every kernel into the cache, as a container build should."""
+    from fastols.api.warmup import warm_up
+
+    print(f"The kernels are compiled, in {warm_up()}.")
