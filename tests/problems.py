@@ -7,6 +7,8 @@ import pyarrow as pa
 import statsmodels.api as sm
 from hypothesis import strategies as st
 
+from tests.support import assert_close
+
 FORMULAS = [
     "y ~ x",
     "y ~ x + z + u",
@@ -76,3 +78,49 @@ def naive_fit(rows, formula, weights):
     }
     result.identified = [name for name in kept if ranks[name] < len(kept)]
     return result
+
+
+def assert_equals_twin(fit, table, formula, weights):
+    """Check each group of a fit by ``g`` against ``naive_fit``."""
+    frame = table.to_pandas()
+    usable = usable_rows(frame, formula, weights)
+    tidy, augmented = fit.tidy().to_pandas(), fit.augment().to_pandas()
+    for glance in fit.glance().to_pylist():
+        rows = usable[usable.g == glance["g"]]
+        assert (glance["nobs"], glance["n_dropped"]) == (
+            len(rows),
+            (frame.g == glance["g"]).sum() - len(rows),
+        )
+        twin = naive_fit(rows, formula, weights)
+        assert (glance["status"] == "too_few_rows") == (twin is None)
+        if twin is None:
+            continue
+        assert glance["df_resid"] == twin.df_resid
+        assert_close(augmented.fitted[rows.index], twin.fittedvalues, atol=1e-9)
+        lacks_baseline = "f" in formula and "0" not in formula and rows.f.min() != usable.f.min()
+        if twin.df_resid == 0 or twin.ssr < 1e-18:
+            assert glance["status"] == ("perfect_fit" if twin.df_resid else "saturated")
+            continue
+        own = tidy[tidy.g == glance["g"]].set_index("term")
+        if lacks_baseline:
+            assert glance["status"] == "baseline_absent"
+            assert list(own.estimate.dropna().index) == [
+                name for name in twin.identified if name == "x" and "*" not in formula
+            ]
+        else:
+            assert glance["status"] == ("ok" if len(twin.params) == len(own) else "rank_deficient")
+            expected = np.column_stack(
+                [twin.params, twin.bse, twin.tvalues, twin.pvalues, twin.conf_int()]
+            )
+            expected = expected[twin.params.index.isin(twin.identified)]
+            assert_close(own.dropna().iloc[:, 1:7], expected, rtol=1e-7, atol=1e-10)
+        names = ["r_squared", "adj_r_squared", "log_lik", "aic", "rss"]
+        expected = [twin.rsquared, twin.rsquared_adj, twin.llf, twin.aic + 2, twin.ssr]
+        assert_close([glance[name] for name in names], expected, atol=1e-10)
+        if glance["df_model"]:
+            assert_close(
+                [glance["f_value"], glance["f_p_value"]],
+                [twin.fvalue, twin.f_pvalue],
+                rtol=1e-7,
+                atol=1e-10,
+            )

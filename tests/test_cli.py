@@ -199,3 +199,26 @@ def test_a_closed_pipe_is_quiet_and_the_model_is_still_saved(tmp_path):
         process.stdout.close()
         assert process.stderr.read() == b""
     assert len(fastols.load(tmp_path / "model")) == 1
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["fit", "--save", "model.parquet", "--min-obs", 999],
+        ["fit", "--by", "species", "--min-obs", 99, "--min-ok", 0.7],
+        ["fit", "--subset", "year < 0", "--by", "species"],
+        ["select", "--min-obs", 999],
+        ["compare", "--min-obs", 999],
+        ["rolling", "--window", "expanding", "--min-obs", 999],
+    ],
+    ids=str,
+)
+def test_too_few_estimates_exit_1_and_write_nothing(run, tmp_path, arguments):
+    command, *options = arguments
+    assert "have estimates" in run(command, PENGUINS, FORMULA, *options, "-o", "out.csv", code=1)
+    assert not list(tmp_path.iterdir())
+
+
+def test_enough_estimates(run):
+    options = "--by", "species", "--min-obs", 99, "--min-ok", 0.6
+    assert "2 ok, 1 too_few_rows" in run("fit", PENGUINS, FORMULA, *options)

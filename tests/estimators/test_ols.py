@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastols
-from tests.problems import FORMULAS, naive_fit, tables, usable_rows
+from tests.problems import FORMULAS, assert_equals_twin, naive_fit, tables
 from tests.support import assert_close, assert_tables_close, values
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
@@ -18,48 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:statsmodels")
 
 @given(tables(), st.sampled_from(FORMULAS), st.sampled_from([None, "w"]))
 def test_each_group_equals_statsmodels(table, formula, weights):
-    fit, frame = fastols.ols(formula, table, by="g", weights=weights), table.to_pandas()
-    usable = usable_rows(frame, formula, weights)
-    tidy, augmented = fit.tidy().to_pandas(), fit.augment().to_pandas()
-    for glance in fit.glance().to_pylist():
-        rows = usable[usable.g == glance["g"]]
-        assert (glance["nobs"], glance["n_dropped"]) == (
-            len(rows),
-            (frame.g == glance["g"]).sum() - len(rows),
-        )
-        twin = naive_fit(rows, formula, weights)
-        assert (glance["status"] == "too_few_rows") == (twin is None)
-        if twin is None:
-            continue
-        assert glance["df_resid"] == twin.df_resid
-        assert_close(augmented.fitted[rows.index], twin.fittedvalues, atol=1e-9)
-        lacks_baseline = "f" in formula and "0" not in formula and rows.f.min() != usable.f.min()
-        if twin.df_resid == 0 or twin.ssr < 1e-18:
-            assert glance["status"] == ("perfect_fit" if twin.df_resid else "saturated")
-            continue
-        own = tidy[tidy.g == glance["g"]].set_index("term")
-        if lacks_baseline:
-            assert glance["status"] == "baseline_absent"
-            assert list(own.estimate.dropna().index) == [
-                name for name in twin.identified if name == "x" and "*" not in formula
-            ]
-        else:
-            assert glance["status"] == ("ok" if len(twin.params) == len(own) else "rank_deficient")
-            expected = np.column_stack(
-                [twin.params, twin.bse, twin.tvalues, twin.pvalues, twin.conf_int()]
-            )
-            expected = expected[twin.params.index.isin(twin.identified)]
-            assert_close(own.dropna().iloc[:, 1:7], expected, rtol=1e-7, atol=1e-10)
-        names = ["r_squared", "adj_r_squared", "log_lik", "aic", "rss"]
-        expected = [twin.rsquared, twin.rsquared_adj, twin.llf, twin.aic + 2, twin.ssr]
-        assert_close([glance[name] for name in names], expected, atol=1e-10)
-        if glance["df_model"]:
-            assert_close(
-                [glance["f_value"], glance["f_p_value"]],
-                [twin.fvalue, twin.f_pvalue],
-                rtol=1e-7,
-                atol=1e-10,
-            )
+    assert_equals_twin(
+        fastols.ols(formula, table, by="g", weights=weights), table, formula, weights
+    )
 
 
 @pytest.fixture(scope="module")

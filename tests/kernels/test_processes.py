@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -81,6 +82,62 @@ print(all(table.equals(fit()) for table in tables))
     assert output_of(LARGE_DATA + script) == "True\n"
 
 
+def test_in_a_thread_that_outlives_the_main_one():
+    script = """
+import threading
+def late():
+    threading.main_thread().join()
+    print(fit().equals(before), len(fastols.select_terms("y ~ x", data, by="g")))
+before = fit()
+threading.Thread(target=late).start()
+"""
+    assert output_of(LARGE_DATA + script) == "True 99\n"
+
+
+KERNEL_FILE = """
+import pathlib, sys
+from fastols.kernels.solver import solve_models
+if len(sys.argv) > 1:  # An upgrade, after the import.
+    pathlib.Path(sys.argv[1]).write_text("")
+print(solve_models.__closure__[0].cell_contents[0]._cache.source_hash.hex())
+"""
+
+
+def test_a_cache_entry_belongs_to_the_source_that_was_imported(tmp_path):
+    def entry(place, *arguments):
+        return output_of(KERNEL_FILE, *arguments, cwd=tmp_path, env=environment(PYTHONPATH=place))
+
+    def zipped(name):
+        return shutil.make_archive(tmp_path / name, "zip", site)
+
+    site = tmp_path / "site"
+    shutil.copytree(
+        ROOT / "fastols", site / "fastols", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    callee, old = site / "fastols/kernels/triangles.py", zipped("old")
+    callee.write_text(callee.read_text() + "# Another release.\n")
+    assert entry(old) == entry(ROOT) != entry(zipped("new")) == entry(site, callee)
+
+
+def test_kernels_import_each_other_in_the_one_form_that_the_cache_follows():
+    for path in (ROOT / "fastols/kernels").rglob("*.py"):
+        assert not re.search(
+            r"import fastols|from (\.|fastols\.kernels(\.simd)? )|^ +from fastols",
+            path.read_text(),
+            re.MULTILINE,
+        ), path
+
+
+def test_a_terminal_that_lacks_a_letter(tmp_path):
+    (tmp_path / "d.csv").write_text("g,y\nŁódź,1\nŁódź,2\n", "utf-8")
+    arguments = "fit", tmp_path / "d.csv", "y ~ 1", "--by", "g", "--table", "coef"
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert (
+        "\\u0141ód\\u017a"
+        in run_python("-m", "fastols", *arguments, env=env, encoding="cp1252").stdout
+    )
+
+
 def test_a_cold_cache_survives_a_race_and_damage(tmp_path):
     """One test, since each filling of the cache takes seconds."""
     env = environment(NUMBA_CACHE_DIR=tmp_path)
@@ -115,7 +172,7 @@ def test_compile_leaves_nothing_to_compile():
     # Other tests fill the same cache, so once the warm-up is over that is closed too.
     script = """
 import gc, sys, fastols, numba, pyarrow.parquet as pq
-from fastols import warmup
+from fastols.api import warmup
 from fastols.kernels import compiler
 warmup.warm_up()
 kernels = [one for one in gc.get_objects() if isinstance(one, numba.core.dispatcher.Dispatcher)]
@@ -123,11 +180,11 @@ kernels = [one for one in kernels if isinstance(one._cache, compiler._DiskCache)
 assert kernels and not [one._cache.name for one in kernels if len(one.signatures) != 1]
 compiler._DiskCache.load_overload = None
 data, y = pq.read_table(sys.argv[1]), "body_mass_g ~ "
-for vcov in ("HC3", fastols.Cluster("island"), fastols.NeweyWest(2, "year"), "classical"):
+for vcov in ("HC3", fastols.Cluster("island"), fastols.DriscollKraay(2, "year"), "classical"):
     fit = fastols.ols(y + "sex * bill_depth_mm", data, by="species", weights="year", vcov=vcov)
     fit.tidy(), fit.glance(), fit.cov(), fit.vif(), fit.diagnose(), fit.wald_test("sex")
     fit.augment(["dfbetas", "cooks_d"]), fit.predict(data, "prediction"), fit.summary()
-fit.anova(2), fit.lines("bill_depth_mm"), fit.with_rows(data).tidy()
+fit.anova(2), fit.lines("bill_depth_mm"), fit.with_rows(data, "again").tidy()
 fastols.ols(y + "poly(year, 2) + each('bill_*')", data).tidy()
 fastols.ols(y + "year", data.to_reader()).tidy()
 fastols.compare([y + "1", y + "sex"], data), fastols.corr(data), fastols.describe(data)
@@ -149,6 +206,7 @@ def work(long):
     fastols.ols("y ~ x", pa.RecordBatchReader.from_batches(batch.schema, batches), by="g", threads=2)
 """,
     "search": """
+import polars  # Its handler of Ctrl-C makes the system resume a wait.
 def work(long):
     noise = {"X": rng.normal(size=(44, 40 if long else 3)), "y": rng.normal(size=44)}
     fastols.select_terms("y ~ X", noise, criterion="adj_r_squared", top=1000, max_terms=20)
@@ -158,9 +216,11 @@ def work(long):
 
 @pytest.mark.parametrize("job", LONG_JOBS)
 def test_ctrl_c_stops_within_a_second(job):
-    script = """
+    start = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
+"""
+    script = """
 work(long=False)
 try:
     print("started", flush=True)
@@ -168,7 +228,7 @@ try:
 except KeyboardInterrupt:
     print("stopped", flush=True)
 """
-    command = [sys.executable, "-c", LARGE_DATA + LONG_JOBS[job] + script]
+    command = [sys.executable, "-c", start + LARGE_DATA + LONG_JOBS[job] + script]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT)
     try:
         assert process.stdout.readline() == "started\n"
@@ -270,5 +330,5 @@ def test_the_command_runs_from_a_wheel(tmp_path):
     arguments = ["fit", "data.csv", "y ~ x", "--table", "coef"]
     result = run_python(site / "bin/fastols", *arguments, cwd=tmp_path, env=env)
     assert result.stdout.split()[-3:] == ["1", "2", "ok"]
-    assert str(site / "fastols/cli.py") in result.stderr
+    assert str(site / "fastols/cli/commands.py") in result.stderr
     assert str(ROOT / "fastols/__init__.py") not in result.stderr
