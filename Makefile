@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test bounds lint bench
 
 demo: .venv/.has-core
 	@$(BIN)/fastols fit data/gapminder.parquet 'lifeExp ~ year + log(gdpPercap)' --by country
@@ -11,6 +11,10 @@ demo: .venv/.has-core
 test: .venv/.has-test
 	$(BIN)/fastols compile
 	$(BIN)/pytest -n auto -rs
+
+# Kernels index unchecked. This compiles them again with checks.
+bounds: .venv/.has-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -n auto tests/kernels tests/states --ignore tests/kernels/test_processes.py
 
 lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/ruff check .

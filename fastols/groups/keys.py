@@ -24,6 +24,7 @@ class Keys(NamedTuple):
 
     @classmethod
     def concatenate(cls, many: Sequence["Keys"]) -> "Keys":
+        """The keys of several lists, end to end."""
         columns = [
             pa.concat_arrays(parts) for parts in zip(*(keys.columns for keys in many), strict=True)
         ]
@@ -34,6 +35,7 @@ class Keys(NamedTuple):
         return self.concatenate([self])
 
     def take(self, groups: NDArray[Any]) -> "Keys":
+        """The keys of some of the groups."""
         positions = from_numpy(groups)
         return Keys([column.take(positions) for column in self.columns], len(groups))
 
@@ -69,7 +71,7 @@ def _leading_bytes(text: pa.Array) -> NDArray[np.uint64]:
 
 
 def is_ascending(columns: Sequence[pa.Array]) -> bool:
-    """A quick test that passes only if keys are distinct and sorted."""
+    """Whether keys are surely distinct and sorted, by a quick test."""
     words = None if columns[0].null_count else integers_of(columns[0])
     if words is None:
         return False

@@ -78,6 +78,8 @@ from fastols.kernels.tiles import (
 
 
 class _Buffers(NamedTuple):
+    """Scratch space for one long run."""
+
     piece: State  # One, for a tile's rows.
     tile: Floats
     row: Floats
@@ -99,7 +101,7 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
 def reduce_by_cross_products(
     rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, buffers: _Buffers
 ) -> None:
-    """Each tile becomes a state of its own, which is merged into the run's."""
+    """Reduce long runs to cross-products. Each tile's state is merged into its run's."""
     piece, tile, row = state_of(buffers.piece, 0), buffers.tile, buffers.row
     for run in runs:
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
@@ -124,6 +126,7 @@ def reduce_by_cross_products(
 def reduce_by_reflections(
     rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, buffers: _Buffers
 ) -> None:
+    """Reduce long runs to factored states, folding each tile into the run's R."""
     piece, tile, row = state_of(buffers.piece, 0), buffers.tile, buffers.row
     for run in runs:
         for variant in range(slots.shape[1]):
@@ -149,6 +152,7 @@ def reduce_short_runs(
     buffers: State,
     stage: Stage,
 ) -> None:
+    """Reduce short runs eight at a time, each in its own lane."""
     out, tile = view_state(buffers, splat(0.0)), as_vectors(stage.tile)
     for variant in range(slots.shape[1]):
         eight, place = next_runs(runs, slots[:, variant], 0)

@@ -70,6 +70,7 @@ def pack_scale(
 
 @routine
 def model_of(models: RowModels, m: int) -> RowModels:
+    """One model, without the first axis."""
     columns, bounded, moments, estimate, inverse, tolerance, scale, maps, bounds = models
     own = moments[m], estimate[m], inverse[m], tolerance[m], scale[m], maps[m], bounds[m]
     return RowModels(columns, bounded, *own)
@@ -77,6 +78,7 @@ def model_of(models: RowModels, m: int) -> RowModels:
 
 @routine
 def gather_models(models: RowModels, eight: Vector, buffers: RowModels) -> RowModels:
+    """Eight models, copied into the lanes of scratch space."""
     own = RowModels(
         models.columns,
         models.bounded,
@@ -100,6 +102,7 @@ def gather_models(models: RowModels, eight: Vector, buffers: RowModels) -> RowMo
 
 @routine
 def load_basis(rows: Rows, start: int, count: Count, model: RowModels, tile: Floats) -> None:
+    """Fill a tile with a model's columns and response, centred if it has an intercept."""
     z, centred = as_vectors(tile), model.columns[0] < 0
     for k in range(len(model.columns)):
         j, left_out = model.columns[k], model.tolerance[k] < 0.0
@@ -134,6 +137,7 @@ def project(z: Vectors, size: int, matrix: Vectors, k: int) -> None:
 
 @routine
 def is_kept(model: RowModels, j: int) -> Vector:
+    """Whether column j has an estimate."""
     return model.estimate[j] == model.estimate[j]
 
 

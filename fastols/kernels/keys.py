@@ -23,6 +23,8 @@ class Values(NamedTuple):
 
 
 class HashTable(NamedTuple):
+    """An open-addressed table from values to their codes."""
+
     values: Values  # Those that were added.
     slots: Ints  # A power of two of them, each empty or a code under the high half of its hash.
     known: Ints  # (codes, 4), half a cache line each: the value's two words, and its first row.

@@ -122,6 +122,7 @@ def pass_runs(
     tile: Floats,
     meat: Floats,
 ) -> None:
+    """Take some runs under their models, a tile at a time."""
     for run in runs:
         out.digests[run] = 0.0
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
@@ -150,6 +151,7 @@ def pass_short_runs(
     out: Outputs,
     buffers: _Buffers,
 ) -> None:
+    """Take short runs under their models eight at a time, each in its own lane."""
     stage, digest, meat = buffers.stage, as_vectors(buffers.digest), as_vectors(buffers.meat)
     eight, place = next_runs(runs, run_models, 0)
     while anywhere(eight >= 0.0):
@@ -176,7 +178,7 @@ def _pass_tile(
     tile: Floats,
     meat: Vectors,
 ) -> None:
-    """The tile holds the rows' weights already."""
+    """Write the outputs of a tile, which holds the rows' weights already."""
     z, size = as_vectors(tile), n_vectors(count)
     needs_spread = addresses[_UNIT_ERROR] != 0
     for k in range(_LEVERAGE, _PROJECTIONS):

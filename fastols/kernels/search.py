@@ -49,6 +49,8 @@ class Leaders(NamedTuple):
 
 
 class Work(NamedTuple):
+    """Scratch space for one group's search."""
+
     triangles: Floats  # (depth, p + 1, p + 1)
     columns: Ints  # The problem's column at each position of a triangle.
     vectors: Floats  # (4, p + 1)
@@ -334,7 +336,7 @@ def _problem(many: Problems, g: int) -> Problem:
 
 @kernel
 def search_exhaustively(many: Problems, rules: Rules, leaders: Leaders, work: Work) -> None:
-    """``leaders`` has a first axis for the groups."""
+    """Search each group by branch and bound. ``leaders`` has a first axis for the groups."""
     for g in range(len(many.nobs)):
         for place in range(len(work.order)):
             work.order[place] = many.order[g, place]
@@ -347,6 +349,7 @@ def search_exhaustively(many: Problems, rules: Rules, leaders: Leaders, work: Wo
 def search_in_steps(
     many: Problems, rules: Rules, leaders: Leaders, work: Work, adds: bool, removes: bool
 ) -> None:
+    """Search each group by single changes, which may add terms, remove them, or both."""
     for g in range(len(many.nobs)):
         _step(
             _problem(many, g),
@@ -359,6 +362,7 @@ def search_in_steps(
 
 
 def new_work(p: int, n_terms: int, depth: int) -> Work:
+    """Scratch space for p columns, and a search that goes to some depth."""
     return Work(
         np.zeros((depth, p + 1, p + 1)),
         np.zeros(p + 1, np.int64),

@@ -73,10 +73,12 @@ class Solution(NamedTuple):
     def empty(
         cls, models: int, p: int, detailed: bool, allocate: Allocator = np.empty
     ) -> "Solution":
+        """Space for some fits, and for their effects and R⁻¹ if ``detailed``."""
         d = p if detailed else 0
         return cls(*[allocate((models, *shape)) for shape in ((p,), (p,), (5,), (d,), (d, d))])
 
     def take(self, models: slice | Ints) -> "Solution":
+        """Some of the fits: a view for a slice, and else a copy."""
         return self if models is EVERYTHING else Solution(*[array[models] for array in self])
 
     def put(self, models: Flags | Ints, other: "Solution") -> None:
@@ -117,6 +119,8 @@ class Solution(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """What the solver works in, for one model or for eight."""
+
     tolerance: Vectors  # (p + 1)
     triangle: Vectors  # (p + 1, p + 1)
     work: Vectors  # (8, p + 1)
@@ -153,6 +157,7 @@ def solve_models(
     solution_buffers: Solution,
     buffers: _Scratch,
 ) -> None:
+    """Gather each state, or each eight, into scratch space, solve, and write the results back."""
     state, own = view_state(state_buffers, like), _view_solution(solution_buffers, like)
     scratch = _Scratch(
         view(buffers.tolerance, like),

@@ -12,6 +12,8 @@ from fastols.thresholds import THRESHOLDS
 
 
 class Stage(NamedTuple):
+    """Scratch space in which eight short runs look like one to the loader."""
+
     inputs: Floats  # Those of eight runs, interleaved.
     rows: Rows  # Describes them to the loader.
     tile: Floats
@@ -33,6 +35,7 @@ def interleaved_arrays(count: int) -> tuple[Floats, Ints]:
 
 
 def new_stage(rows: Rows, columns: int) -> Stage:
+    """A stage for some rows, whose tile holds some columns."""
     inputs, addresses = interleaved_arrays(rows.addresses.shape[1])
     return Stage(
         inputs,
@@ -57,6 +60,7 @@ def next_runs(runs: Ints, targets: Ints, place: int) -> tuple[Vector, int]:
 
 @routine
 def of_runs(values: Ints, runs: Vector) -> Vector:
+    """The item of each lane's run."""
     found = splat(0.0)
     for lane in range(LANES):
         found = where(lane_numbers() == lane, values[lane_index(runs, lane)], found)

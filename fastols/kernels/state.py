@@ -54,10 +54,12 @@ class State(NamedTuple):
     def empty(
         cls, models: int, columns: int, levels: int, width: int, allocate: Allocator = np.empty
     ) -> "State":
+        """Space for some states."""
         shapes = (N_COUNTS,), (4, columns), (levels,), (width, width)
         return cls(*[allocate((models, *shape)) for shape in shapes])
 
     def like(self, models: int, allocate: Allocator = np.empty) -> "State":
+        """Space for some states of this shape."""
         return State(*[allocate((models, *array.shape[1:])) for array in self])
 
     def buffers(self, across: bool, *models: int) -> "State":
@@ -65,10 +67,12 @@ class State(NamedTuple):
         return State(*new_buffers(across, *[(*models, *array.shape[1:]) for array in self]))
 
     def take(self, models: Any) -> "State":
+        """Some of the states."""
         return self if models is EVERYTHING else State(*[array[models] for array in self])
 
     @property
     def bytes_each(self) -> int:
+        """The memory that one state takes."""
         return 8 * sum(math.prod(array.shape[1:]) for array in self)
 
 
@@ -82,12 +86,14 @@ def state_of(states: State, model: int) -> State:
 
 @routine
 def view_state(buffers: State, like: Any) -> State:
+    """Scratch space as one state, or as eight in lanes."""
     counts, moments, seen, triangle = buffers
     return State(view(counts, like), view(moments, like), view(seen, like), view(triangle, like))
 
 
 @routine
 def gather_state(states: State, models: Vector, own: State) -> None:
+    """Copy each model's state into scratch space."""
     gather(states.counts, models, own.counts)
     gather(states.moments, models, own.moments)
     gather(states.seen, models, own.seen)
@@ -96,6 +102,7 @@ def gather_state(states: State, models: Vector, own: State) -> None:
 
 @routine
 def scatter_state(own: State, states: State, models: Vector) -> None:
+    """The reverse of ``gather_state``."""
     scatter(own.counts, states.counts, models)
     scatter(own.moments, states.moments, models)
     scatter(own.seen, states.seen, models)
@@ -104,6 +111,7 @@ def scatter_state(own: State, states: State, models: Vector) -> None:
 
 @routine
 def clear(state: State) -> None:
+    """Make a state that of no rows."""
     fill_zeros(state.counts)
     fill_zeros(state.moments)
     fill_zeros(state.seen)
@@ -112,6 +120,7 @@ def clear(state: State) -> None:
 
 @routine
 def copy(into: State, other: State) -> None:
+    """Overwrite a state with another."""
     copy_array(into.counts, other.counts)
     copy_array(into.moments, other.moments)
     copy_array(into.seen, other.seen)

@@ -53,6 +53,7 @@ WEIGHTS, ROOTS, _FIXED_WEIGHTS, _FIXED_HASHES = range(-1, -5, -1)
 
 
 def new_tile(columns: int, rows: int = TILE_ROWS) -> Floats:
+    """Scratch space for some columns of a few rows, and for their weights."""
     # The padding keeps the columns from competing for the same cache sets.
     return aligned(columns + 4, rows + LANES)
 

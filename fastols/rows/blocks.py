@@ -19,6 +19,8 @@ from fastols.rows.doubles import doubles_at
 
 @dataclass(frozen=True)
 class Block:
+    """Some rows of a table, sorted into runs of equal keys."""
+
     table: pa.Table
     first_row: int  # In the source.
     rows: NDArray[Any] | None  # Those of the table that take part, if not all.
@@ -28,12 +30,14 @@ class Block:
     def of(
         cls, table: pa.Table, by: Sequence[str] = (), rows: Ints | None = None, first_row: int = 0
     ) -> "Block":
+        """The block of a table's rows, or of some of them, grouped by some columns."""
         size = table.num_rows if rows is None else len(rows)
         keys = [_column(table, name, rows) for name in by]
         return cls(table, first_row, rows, group_rows(keys, size))
 
     @property
     def size(self) -> int:
+        """The number of rows that take part."""
         return int(self.runs.starts[-1])
 
     def column(self, name: str) -> pa.Array:

@@ -27,6 +27,8 @@ _SPLIT_DECIMAL = re.compile(r"(?:^|,)-?\d+,\d+(?:,|$)")
 
 
 class _Row(NamedTuple):
+    """A row near the top of a file, and the line on which it ends."""
+
     cells: list[str]
     last_line: int
 

@@ -33,6 +33,8 @@ _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class _Cell(NamedTuple):
+    """A cell's text, with the name of its column."""
+
     column: str
     text: str
 
