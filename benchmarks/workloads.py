@@ -60,6 +60,13 @@ def shuffled(base: Workload) -> Workload:
     return replace(base, table=base.table.take(order), shape=f"{base.shape}, shuffled")
 
 
+def by_date(base: Workload) -> Workload:
+    """As a panel is appended: every group's first row, then every second, and so on."""
+    groups = len(base.table["g"].unique())
+    order = np.arange(len(base.table)).reshape(groups, -1).T.ravel()
+    return replace(base, table=base.table.take(order), shape=f"{base.shape}, in date order")
+
+
 def messy() -> Workload:
     """Log-normal group sizes, text keys, and a null in one row of fifty."""
     rng = np.random.default_rng(SEED)
@@ -200,6 +207,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "wide": partial(balanced, 200, 10_000, 40),
     "single": partial(balanced, 1, 5_000_000, 10),
     "simple": partial(balanced, 50_000, 100, 1),
+    "by_date": lambda: by_date(load("typical")),
     "shuffled": lambda: shuffled(load("typical")),
     "messy": messy,
     "collinear": collinear,
