@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fastols.io.printing import within_calendar
 
-_ARROW_TYPES = {
+ARROW_TYPES = {
     np.dtype(name): pa.type_for_alias(name) for name in ("f8", "f4", "i8", "i4", "i2", "i1")
 }
 _KINDS: dict[int, str] = {}  # By type id: hashing thousands of whole types takes milliseconds.
@@ -34,7 +34,7 @@ def is_ordered(kind: pa.DataType) -> bool:
 
 
 def ticks_a_day(kind: pa.DataType) -> int:
-    """For a date, timestamp or duration."""
+    """For a date, timestamp, duration or time of day."""
     if pa.types.is_date(kind):
         return 1 if pa.types.is_date32(kind) else 86_400_000
     return 86_400 * _TICKS_A_SECOND[kind.unit]
@@ -63,7 +63,7 @@ def _kind_of_type(kind: pa.DataType) -> str:
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
     """The type of a column's values, in a layout that every Arrow function accepts."""
-    if pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+    if pa.types.is_dictionary(kind):
         return plain_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
         return plain_type(kind.storage_type)
@@ -81,8 +81,8 @@ def plain(array: pa.Array) -> pa.Array:
     kind = plain_type(array.type)
     if pa.types.is_dictionary(array.type):
         return plain(array.dictionary).take(array.indices)
-    if pa.types.is_run_end_encoded(array.type):
-        return plain(pc.run_end_decode(array))
+    if isinstance(array, pa.ExtensionArray):
+        return plain(array.storage)
     return array if array.type == kind else array.cast(kind)
 
 
@@ -101,7 +101,7 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
         if pa.types.is_string_view(kind.value_type) or column.num_chunks > 1:
-            column = column.cast(pa.dictionary(pa.int32(), plain_type(kind)))
+            column = column.cast(pa.dictionary(pa.int32(), plain_type(kind), kind.ordered))
         if column.num_chunks > 1 and any(chunk.dictionary.null_count for chunk in column.chunks):
             column = column.cast(plain_type(kind))  # Arrow cannot unify these.
     elif pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
@@ -154,24 +154,16 @@ def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> 
     if values.dtype == np.bool_:
         kind, data = pa.bool_(), _bitmap(values)
     else:
-        kind, data = _ARROW_TYPES[values.dtype], pa.py_buffer(np.ascontiguousarray(values))
+        kind, data = ARROW_TYPES[values.dtype], pa.py_buffer(np.ascontiguousarray(values))
     complete = valid is None or np.count_nonzero(valid) == len(values)
     return pa.Array.from_buffers(kind, len(values), [None if complete else _bitmap(valid), data])  # type: ignore[arg-type]
 
 
-def from_anything(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A user's column as Arrow, without a copy where it can be."""
-    if type(values) is np.ndarray and values.ndim == 1 and values.dtype in _ARROW_TYPES:
-        return from_numpy(values)
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    return pa.array(values, from_pandas=True)
-
-
 def from_constants(constants: Sequence[Any]) -> pa.Array:
     """Python's values. Left to infer a type, Arrow drops nanoseconds and refuses 2⁶³ and above."""
-    if any(isinstance(value, int) and value >= 2**63 for value in constants):
-        return pa.array(constants, pa.uint64())
+    if any(isinstance(value, int) and not -(2**63) <= value < 2**63 for value in constants):
+        unsigned = all(value is None or 0 <= value < 2**64 for value in constants)
+        return pa.array(constants, pa.uint64() if unsigned else pa.decimal128(38, 0))
     values = pa.array(constants)
     if any(getattr(value, "nanosecond", 0) for value in constants):
         return pa.array(constants, pa.timestamp("ns", values.type.tz))

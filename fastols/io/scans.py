@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastols.io.arrays import plain
+from fastols.io.labels import as_categories, needs_settling, settled, settled_schema
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,10 @@ class Wanted:
 
 @dataclass
 class Scan:
-    """Some columns of a source. ``read`` gives them as tables of about the size asked for."""
+    """Some columns of a source. ``read`` gives them as tables of about the size asked for.
+
+    Every column enters through a Scan, so this is where types are settled.
+    """
 
     schema: pa.Schema
     read: Callable[[int], Iterable[pa.Table]]
@@ -33,6 +36,13 @@ class Scan:
     table: pa.Table | None = None  # All the rows, if they are in memory.
     # The values of each ordered dictionary, in order, as far as they have been read.
     categories: dict[str, pa.Array] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not needs_settling(self.schema):
+            return
+        self.schema, read = settled_schema(self.schema), self.read
+        self.table = table = None if self.table is None else settled(self.table)
+        self.read = lambda size: map(settled, read(size)) if table is None else [table]
 
     @classmethod
     def of(cls, table: pa.Table) -> "Scan":
@@ -69,7 +79,7 @@ class Scan:
             values, known = plain(chunk.dictionary), self.categories.get(name)
             if known is None or not known.equals(values):
                 both = values if known is None else pa.concat_arrays([known, values])
-                self.categories[name] = pc.unique(both).drop_null()
+                self.categories[name] = as_categories(self.schema.field(name), both)
 
 
 def _pieces(table: pa.Table, size: int) -> Iterator[pa.Table]:
@@ -92,13 +102,19 @@ class Source(ABC):
     index: Any = None  # A pandas frame's.
     paths: Sequence[str] = ()  # The files that it reads.
     names: tuple[str, ...]
+    unlisted: Sequence[str] = ()  # The names that ``.`` and other defaults leave out: an index's.
 
     @abstractmethod
     def scan(self, wanted: Wanted) -> Scan:
         """Prepare to read some columns as they are now."""
 
+    def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        """The types of some columns, which may never be read."""
+        return self.scan(Wanted(columns)).schema
+
     def numeric_columns(self, skipped: Collection[str]) -> list[str]:
         """The columns of integers, floats and decimals."""
-        schema = self.scan(Wanted([name for name in self.names if name not in skipped])).schema
+        skipped = {*skipped, *self.unlisted}
+        schema = self.schema_of([name for name in self.names if name not in skipped])
         tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
         return [field.name for field in schema if any(test(field.type) for test in tests)]

@@ -1,7 +1,6 @@
 """Open whatever a user passes as ``data``."""
 
 import os
-import sys
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -9,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError, shorten
-from fastols.io.arrays import from_anything
+from fastols.io.columns import from_polars, is_instance, numeric_in_polars, table_of, to_column
 from fastols.io.csv.options import Csv
+from fastols.io.lazy import LazyFrame, Relation, Stream, tables_of
 from fastols.io.scans import Scan, Source, Wanted
-from fastols.io.tables import PANDAS_DTYPE
 
 
 def open_source(data: Any, mentioned: Collection[str] = ()) -> Source:
@@ -20,7 +19,7 @@ def open_source(data: Any, mentioned: Collection[str] = ()) -> Source:
     if isinstance(data, pa.Table | pa.RecordBatch):
         return _Arrow(data)
     for module, name, kind in _KNOWN:
-        if isinstance(data, getattr(sys.modules.get(module), name, ())):
+        if is_instance(data, module, name):
             return kind(data)
     paths = list(data) if isinstance(data, list | tuple) else [data]
     if paths and all(isinstance(path, str | os.PathLike | Csv) for path in paths):
@@ -30,38 +29,15 @@ def open_source(data: Any, mentioned: Collection[str] = ()) -> Source:
     if isinstance(data, Mapping):
         return _Arrays(data)
     if hasattr(data, "__arrow_c_stream__"):
-        return _Stream(data)
+        return Stream(data)
     raise DataError(
         f"Cannot read a {type(data).__name__} as a table. Pass an Arrow, pandas or Polars table, "
         "a dict of arrays, or the path of a Parquet, Arrow or CSV file."
     )
 
 
-def _converted(name: str, values: Any) -> pa.Array | pa.ChunkedArray:
-    try:
-        return from_anything(values)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise DataError(
-            f"The column {shorten(name)} must be a list or array of one type: {error}"
-        ) from None
-
-
-def _as_ordered(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    chunks = [
-        pa.DictionaryArray.from_arrays(one.indices, one.dictionary, ordered=True, safe=False)
-        for one in column.chunks
-    ]
-    return pa.chunked_array(
-        chunks, pa.dictionary(column.type.index_type, column.type.value_type, True)
-    )
-
-
-def _tables(batches: Any) -> Iterator[pa.Table]:
-    try:
-        for batch in batches:
-            yield pa.Table.from_batches([batch])
-    except (pa.ArrowInvalid, OSError) as error:
-        raise DataError(f"Cannot read the data: {error}") from error
+def _gone(name: str) -> DataError:
+    return DataError(f"The column {shorten(name)} is no longer in the data. Fit again.")
 
 
 class _Arrow(Source):
@@ -86,18 +62,31 @@ class _Arrays(Source):
         self.names = tuple(self.places)
 
     def scan(self, wanted: Wanted) -> Scan:
-        columns, matrices = {}, {}
+        columns, used, matrices = [], {}, {}
         for name in wanted.columns:
             key, j = self.places[name]
             if key not in self.data:
-                raise DataError(f"The column {shorten(name)} is no longer in the data. Fit again.")
+                raise _gone(name)
+            used[key] = self.data[key]
             if j is not None and key not in matrices:
-                matrices[key] = _by_columns(np.asanyarray(self.data[key]))
-            columns[name] = _converted(name, self.data[key] if j is None else matrices[key][j])
-        if len(lengths := {len(column): name for name, column in columns.items()}) > 1:
-            listed = ", ".join(f"{shorten(name)} has {n:,}" for n, name in lengths.items())
+                matrices[key] = _by_columns(np.asanyarray(used[key]))
+            columns.append(to_column(name, used[key] if j is None else matrices[key][j]))
+        if len(lengths := {len(values): field for field, values in columns}) > 1:
+            listed = ", ".join(f"{shorten(one.name)} has {n:,}" for n, one in lengths.items())
             raise DataError(f"Columns must have the same number of rows, but {listed}.")
-        return Scan.of(pa.Table.from_arrays(list(columns.values()), list(columns)))
+        _check_indexes(used)
+        return Scan.of(table_of(columns))
+
+
+def _check_indexes(columns: Mapping[Any, Any]) -> None:
+    """pandas pairs rows by their labels, and fastols by their places. The two must agree."""
+    indexed = [key for key, values in columns.items() if hasattr(values, "reindex_like")]
+    for key in indexed[1:]:
+        if not columns[key].index.equals(columns[indexed[0]].index):
+            raise DataError(
+                f"The Series {shorten(indexed[0])} and {shorten(key)} have different indexes. Pass "
+                "pd.DataFrame(data) to pair rows by label, or arrays to pair them by position."
+            )
 
 
 def _by_columns(matrix: Any) -> Any:
@@ -115,33 +104,32 @@ class _Pandas(Source):
 
     def __init__(self, frame: Any) -> None:
         self.frame, self.index = frame, frame.index
-        self.names = tuple(map(str, frame.columns))
+        columns = tuple(map(str, frame.columns))
+        self.unlisted = [name for name in self._levels() if name not in columns]
+        self.names = (*columns, *self.unlisted)
+
+    def _levels(self) -> dict[str, Any]:
+        """The index's levels that have names."""
+        return {str(name): name for name in self.index.names if name is not None}
 
     def scan(self, wanted: Wanted) -> Scan:
         self.index = self.frame.index
-        labels = {str(label): label for label in self.frame.columns}
-        fields, columns = [], []
-        for name in wanted.columns:
-            if name not in labels:
-                raise DataError(f"The column {shorten(name)} is no longer in the frame. Fit again.")
-            series = self.frame[labels[name]]
-            numeric = isinstance(series.dtype, np.dtype) and series.dtype.kind in "fi"
-            column = _converted(name, series.to_numpy() if numeric else series)
-            dtype = str(series.dtype)
-            if dtype == "category":  # It keeps its order, whether or not pandas calls it ordered.
-                dtype = "ordered category" if series.dtype.ordered else dtype
-                column = _as_ordered(pa.chunked_array([column]))
-            fields.append(
-                pa.field(name, column.type, metadata=None if numeric else {PANDAS_DTYPE: dtype})
-            )
-            columns.append(column)
-        return Scan.of(pa.Table.from_arrays(columns, schema=pa.schema(fields)))
+        labels, levels = {str(label): label for label in self.frame.columns}, self._levels()
+
+        def values(name: str) -> Any:
+            if name in labels:
+                return self.frame[labels[name]]
+            if name not in levels:
+                raise _gone(name)
+            return self.index.get_level_values(levels[name])
+
+        return Scan.of(table_of([to_column(name, values(name)) for name in wanted.columns]))
 
     def numeric_columns(self, skipped: Collection[str]) -> list[str]:
         # Columns of Python objects are not looked into: Arrow may be unable to hold them.
-        kinds = zip(self.names, self.frame.dtypes, strict=True)
+        kinds = zip(self.names, self.frame.dtypes, strict=False)
         return super().numeric_columns(
-            {*skipped, *(name for name, kind in kinds if kind == np.dtype(object))}
+            {*skipped, *(name for name, kind in kinds if kind.kind == "c" or kind == "O")}
         )
 
 
@@ -149,34 +137,15 @@ class _Polars(Source):
     container = "polars"
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self.names = frame, tuple(frame.collect_schema())
+        self.frame, self.names = frame, tuple(frame.columns)
 
     def scan(self, wanted: Wanted) -> Scan:
-        polars = sys.modules["polars"]
-        names = self.frame.collect_schema().names()
-        if gone := set(wanted.columns) - set(names):
-            raise DataError(
-                f"The column {shorten(min(gone))} is no longer in the frame. Fit again."
-            )
+        if gone := set(wanted.columns) - set(self.frame.columns):
+            raise _gone(min(gone))
+        return Scan.of(from_polars(list(map(self.frame.get_column, wanted.columns))))
 
-        def export(frame: Any) -> pa.Table:
-            table = frame.to_arrow(compat_level=polars.CompatLevel.newest())
-            for place, dtype in enumerate(frame.dtypes):
-                if dtype == polars.Enum:  # Older Polars does not mark it as ordered.
-                    column = _as_ordered(table.column(place))
-                    table = table.set_column(
-                        place, table.field(place).with_type(column.type), column
-                    )
-            return table
-
-        if isinstance(self.frame, polars.DataFrame):
-            return Scan.of(
-                export(polars.DataFrame(list(map(self.frame.get_column, wanted.columns))))
-            )
-        position = {name: k for k, name in enumerate(names)}  # A name may look like a regex.
-        lazy = self.frame.select(polars.nth([position[name] for name in wanted.columns]))
-        schema = export(polars.DataFrame(schema=lazy.collect_schema())).schema
-        return Scan(schema, lambda size: map(export, lazy.collect_batches(chunk_size=size)))
+    def numeric_columns(self, skipped: Collection[str]) -> list[str]:
+        return numeric_in_polars(self.frame, skipped)
 
 
 class _Dataset(Source):
@@ -190,50 +159,15 @@ class _Dataset(Source):
         def read(size: int) -> Iterator[pa.Table]:
             # Arrow's default read-ahead holds many files in memory.
             ahead = {"batch_readahead": 1, "fragment_readahead": 1}
-            return _tables(self.dataset.to_batches(columns=columns, batch_size=size, **ahead))
+            return tables_of(self.dataset.to_batches(columns=columns, batch_size=size, **ahead))
 
         return Scan(pa.schema(map(self.dataset.schema.field, columns)), read)
 
 
-class _Relation(Source):
-    def __init__(self, relation: Any) -> None:
-        self.relation, self.names = relation, tuple(relation.columns)
-
-    def scan(self, wanted: Wanted) -> Scan:
-        quoted = ('"' + name.replace('"', '""') + '"' for name in wanted.columns)
-        chosen = self.relation.project(", ".join(quoted))
-        schema = chosen.limit(0).to_arrow_table().schema
-        return Scan(schema, lambda size: _tables(chosen.to_arrow_reader(size)))
-
-
-class _Stream(Source):
-    """Any exporter of Arrow's C stream. One that is its own iterator can be read only once."""
-
-    def __init__(self, data: Any) -> None:
-        self.data, self.rereadable = data, not hasattr(data, "__next__")
-        self.unread: pa.RecordBatchReader | None = pa.RecordBatchReader.from_stream(data)
-        self.schema = self.unread.schema
-        self.names = tuple(self.schema.names)
-
-    def scan(self, wanted: Wanted) -> Scan:
-        def read(size: int) -> Iterator[pa.Table]:
-            reader, self.unread = self.unread, None
-            if reader is None and not self.rereadable:
-                raise DataError(
-                    "This needs the rows again, but a reader can be read only once. "
-                    "Pass a table, a dataset or a path instead."
-                )
-            reader = reader or pa.RecordBatchReader.from_stream(self.data)
-            return (table.select(wanted.columns) for table in _tables(reader))
-
-        return Scan(pa.schema(map(self.schema.field, wanted.columns)), read)
-
-
-# Looked up among the modules already imported, so that none becomes a dependency.
 _KNOWN: list[tuple[str, str, Any]] = [
     ("pandas", "DataFrame", _Pandas),
     ("polars", "DataFrame", _Polars),
-    ("polars", "LazyFrame", _Polars),
+    ("polars", "LazyFrame", LazyFrame),
     ("pyarrow.dataset", "Dataset", _Dataset),
-    ("duckdb", "DuckDBPyRelation", _Relation),
+    ("duckdb", "DuckDBPyRelation", Relation),
 ]

@@ -9,9 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastols.io.arrays import from_numpy, from_texts, new_array, plain, plain_type, positions_in
+from fastols.io.columns import POLARS_DTYPE
+from fastols.io.known import Known
+from fastols.io.labels import PANDAS_DTYPE, in_own_type, own_type
 
 Table = Any  # A pyarrow.Table, a pandas.DataFrame or a polars.DataFrame.
-PANDAS_DTYPE = b"fastols.pandas_dtype"  # In a field's metadata.
+# In a field's metadata: the field that new data had, before it was converted to suit a model.
+_GIVEN = b"fastols.given"
 _NULLABLE = {"int64": {PANDAS_DTYPE: "Int64"}, "bool": {PANDAS_DTYPE: "boolean"}}
 
 
@@ -113,14 +117,18 @@ def taken(column: Column, rows: NDArray[Any]) -> Column:
     return column.take(rows, out=new_array(len(rows), column.dtype), mode="clip")
 
 
+def standing_for(field: pa.Field, given: pa.Field) -> pa.Field:
+    """A converted column's field, marked so that results hold the column as it was given."""
+    packed = pa.schema([given]).serialize().to_pybytes().hex()
+    return field.with_metadata({**(field.metadata or {}), _GIVEN: packed})
+
+
 def output_field(field: pa.Field) -> pa.Field:
     """An input column's field in a result: its own type, unless Arrow can do little with that."""
+    if packed := (field.metadata or {}).get(_GIVEN):
+        field = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(packed.decode()))).field(0)
     kind = field.type
-    if (
-        pa.types.is_string_view(kind)
-        or pa.types.is_binary_view(kind)
-        or pa.types.is_run_end_encoded(kind)
-    ):
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
         kind = plain_type(kind)
     elif pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         kind = pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)
@@ -131,6 +139,8 @@ def restore(values: pa.Array, kind: pa.DataType, categories: pa.Array | None = N
     """Give values the type that their column came in. ``categories`` orders a dictionary."""
     if values.type == kind:
         return values
+    if plain_type(values.type) != plain_type(kind):
+        values = Known(pa.nulls(0, plain_type(kind)), "").spell(values)[0]
     if not pa.types.is_dictionary(kind):
         return plain(values).cast(kind)
     if categories is None:
@@ -162,13 +172,34 @@ def restore_keys(
 def export(table: pa.Table, container: str, index: Any = None) -> Table:
     """A table as the caller's type, or as Arrow if that library is not installed."""
     if container == "arrow" or importlib.util.find_spec(container) is None:
-        return table
-    if container == "polars":
-        return importlib.import_module("polars").from_arrow(table, rechunk=False)
+        return _to_arrow(table)
+    return _to_polars(table) if container == "polars" else _to_pandas(table, index)
+
+
+def _to_arrow(table: pa.Table) -> pa.Table:
+    for place, kind in enumerate(table.schema.types):
+        if pa.types.is_dictionary(kind) and own_type(field := table.field(place)):
+            column = in_own_type(field, table.column(place), "arrow")
+            table = table.set_column(place, field.name, column)
+    return table
+
+
+def _to_polars(table: pa.Table) -> Table:
+    polars = importlib.import_module("polars")
+    frame = polars.from_arrow(table, rechunk=False)
+    for field in table.schema:
+        if dtype := (field.metadata or {}).get(POLARS_DTYPE):
+            frame = frame.with_columns(frame[field.name].cast(getattr(polars, dtype.decode())))
+    return frame
+
+
+def _to_pandas(table: pa.Table, index: Any) -> Table:
     frame = table.to_pandas(ignore_metadata=True)
     for field, column in zip(table.schema, table.columns, strict=True):
         dtype = (field.metadata or {}).get(PANDAS_DTYPE, b"").decode()
-        if dtype == "category":
+        if own_type(field):
+            frame[field.name] = in_own_type(field, column, "pandas")
+        elif dtype == "category":
             frame[field.name] = frame[field.name].cat.as_unordered()
         elif dtype not in ("", "ordered category", str(frame[field.name].dtype)):
             frame[field.name] = _as_pandas(frame[field.name], column, dtype)

@@ -1,25 +1,33 @@
-"""Comparisons and ``%in%`` on a block of rows: 1, 0, or NaN for null."""
+"""Comparisons and ``%in%`` on a block of rows: 1, 0, or NaN for null.
 
-from typing import Any, Protocol
+Most are of doubles. Those of plain columns that doubles would misread go by the columns' types.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastols.errors import DataError, shorten
 from fastols.formula.expressions import literal, literals
 from fastols.formula.syntax import COMPARISONS, Node
-from fastols.io.arrays import canonical, from_constants, kind_of_type
+from fastols.io.arrays import canonical, from_constants, is_text, plain_type
+from fastols.io.known import Known, by_python_type
+from fastols.io.labels import is_period, is_ranked, own_type, period_starts, respelt
+from fastols.io.values import comparable, converted, family_of, in_sortable_form, signs
 from fastols.kernels.compiler import Floats
 from fastols.rows.blocks import Block
 from fastols.rows.doubles import doubles
 
-_COMPARE = dict(
-    zip(
-        COMPARISONS,
-        ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-        strict=True,
-    )
-)
+# NumPy and Arrow give these the same names.
+_TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_COMPARE = dict(zip(COMPARISONS, _TESTS, strict=True))
+_MIRROR = str.maketrans("<>", "><")
+_UNQUOTED_DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/]\d\d?[-/]\d+")
 
 
 class Values(Protocol):
@@ -32,57 +40,156 @@ class Values(Protocol):
     def in_runs(self, values: Floats) -> Floats: ...
 
 
+class _Side(NamedTuple):
+    """A column's values, with its field; or some literals of one type."""
+
+    values: pa.Array
+    field: pa.Field | None = None
+
+
 def compare(rows: Values, node: Node) -> Floats:
-    left, right = node.children
-    symbol = node.operators[0]
-    exact = _compare_exactly(rows, node)
-    if exact is not None:
-        return rows.in_runs(doubles(exact))
-    x = rows.value(left)
+    """The value of a comparison or of ``%in%`` in each row."""
+    (left, right), symbol = node.children, node.operators[0]
+    if symbol == "%in%" and not literals(right):
+        return np.zeros(rows.block.size)
+    fields = [_field(rows.block, side) for side in node.children]
+    if _needs_types(node, [field.type for field in fields if field is not None]):
+        try:
+            return rows.in_runs(_by_type(rows.block, node))
+        except DataError as error:
+            raise node.span.error(f"These cannot be compared. {error}") from None
     if symbol == "%in%":
-        return np.isin(x, literals(right)).astype(float)
-    y = rows.operand(right)
+        wanted = _beside(fields[0], right, np.array(literals(right), float))
+        return np.isin(rows.value(left), wanted).astype(float)
+    x = _beside(fields[1], left, rows.operand(left))
+    y = _beside(fields[0], right, rows.operand(right))
     return unless_null(getattr(np, _COMPARE[symbol])(x, y).astype(float), x, y)
 
 
-def _compare_exactly(rows: Values, node: Node) -> pa.Array | None:
-    """Compare in Arrow what doubles cannot hold: text, quoted dates and long integers."""
-    listed = node.operators == ("%in%",)
-    columns = [rows.block.column(str(side.value)) for side in node.children if side.kind == "name"]
-    if listed:
-        constants = literals(node.children[1])
-    else:
-        constants = tuple(value for value in map(literal, node.children) if value is not None)
-    needed = any(kind_of_type(column.type) in ("text", "other") for column in columns)
-    needed |= any(
-        isinstance(value, str) or (isinstance(value, int) and abs(value) >= 2**53)
-        for value in constants
+def _field(block: Block, side: Node) -> pa.Field | None:
+    """A plain column's field. New rows may lack a column, which is an error only if it is read."""
+    place = block.table.schema.get_field_index(side.value) if side.kind == "name" else -1
+    return None if place < 0 else block.table.field(place)
+
+
+def _beside(field: pa.Field | None, side: Node, values: Any) -> Any:
+    """The doubles of one side, as the column on the other takes them."""
+    if field is None or side.columns():
+        return values
+    if family_of(field.type) == "dates" and _UNQUOTED_DATE.fullmatch(side.span.text):
+        raise side.span.error("This would be arithmetic. Quote a date, as in '2024-01-31'.")
+    return (
+        np.float32(values).astype(float) if pa.types.is_float32(plain_type(field.type)) else values
     )
-    if not needed or (not columns) or len(columns) + (listed or len(constants)) < 2:
-        return None
-    columns = list(map(canonical, columns))
-    try:
-        values = as_type(constants, columns[0].type)
-        if listed:
-            return pc.is_in(columns[0], value_set=values)
-        sides = [columns.pop(0) if side.kind == "name" else values[0] for side in node.children]
-        return getattr(pc, _COMPARE[node.operators[0]])(*sides)
-    except (pa.ArrowException, OverflowError) as error:
-        raise node.span.error(f"These cannot be compared: {error}") from None
 
 
-def as_type(constants: tuple[Any, ...], kind: pa.DataType) -> pa.Array:
-    """Literals as values of a column's type. A time with no zone is in the column's."""
-    values = from_constants(constants)
-    if getattr(kind, "tz", None) and not getattr(values.type, "tz", None):
-        try:
-            return pc.assume_timezone(values.cast(pa.timestamp(kind.unit)), kind.tz)
-        except pa.ArrowInvalid:
-            return values.cast(kind)
-    return values if pa.types.is_null(kind) else values.cast(kind)
+def _needs_types(node: Node, kinds: Sequence[pa.DataType]) -> bool:
+    """Whether both sides are plain, and doubles could lose a digit, a zone or a label."""
+    families = set(map(family_of, kinds))
+    if len(kinds) == 2:  # Beside a number, a time is days.
+        in_days = families in ({"numbers", "dates"}, {"numbers", "durations"})
+        return not in_days and not all(map(pa.types.is_floating, kinds))
+    listed = (
+        literals(node.children[1]) if node.operators == ("%in%",) else map(literal, node.children)
+    )
+    constants = [value for value in listed if value is not None]
+    if not kinds or not constants:
+        return False
+    numbers = [value for value in constants if not isinstance(value, str)]
+    if len(numbers) < len(constants) or pa.types.is_dictionary(kinds[0]):
+        return True
+    if families == {"numbers"}:
+        return not pa.types.is_floating(kinds[0]) and max(map(abs, numbers)) >= 2**53
+    return not families <= {"booleans", "dates", "durations"}
+
+
+def _by_type(block: Block, node: Node) -> Floats:
+    """A comparison of plain columns and literals, not yet in run order."""
+
+    def side(child: Node) -> _Side:
+        if child.kind != "name":
+            return _Side(from_constants([literal(child)]))
+        return _Side(block.column(str(child.value)), _field(block, child))
+
+    (left, right), symbol = node.children, node.operators[0]
+    if left.kind != "name":
+        left, right, symbol = right, left, symbol.translate(_MIRROR)
+    column = side(left)
+    if symbol == "%in%":
+        lists = (_Side(from_constants(values)) for values in by_python_type(literals(right)))
+        return reduce(np.maximum, (_is_in(column, wanted) for wanted in lists))
+    x, y = _alike(column, side(right), in_order=symbol not in ("==", "!="))
+    if "nulls" in (family_of(x.type), family_of(y.type)):
+        return np.full(len(x), np.nan)
+    if right.kind != "name" and (cast := converted(y, x.type)[0][0]).is_valid:
+        return doubles(getattr(pc, _COMPARE[symbol])(x, cast))
+    differences = signs(x, y)
+    return unless_null(getattr(np, _COMPARE[symbol])(differences, 0).astype(float), differences)
+
+
+def _is_in(column: _Side, wanted: _Side) -> Floats:
+    values, others = _alike(column, wanted, in_order=False)
+    return doubles(pc.is_in(values, value_set=converted(others, values.type)[0].drop_null()))
+
+
+def _alike(column: _Side, other: _Side, in_order: bool) -> tuple[pa.Array, pa.Array]:
+    """Two sides as plain values of one family and zone. With ``in_order``, they sort as they mean."""
+    sides = column, other
+    if periods := [
+        side.field for side in sides if side.field is not None and is_period(side.field)
+    ]:
+        x, y = (_as_time(side, own_type(periods[0])) for side in sides)
+    elif in_order and (ranked := next(filter(_has_own_order, sides), None)):
+        known = Known(ranked.values.dictionary, ranked.field.name)  # type: ignore[union-attr]
+        x, y = (_places(side, known) for side in sides)
+    else:
+        x, y = (canonical(side.values) for side in sides)
+    if is_text(x.type) and is_text(y.type):
+        if other.field is None and own_type(column.field) == "uuid":
+            y = canonical(respelt(y, "uuid"))
+        if in_order and x.null_count < len(x):
+            both = in_sortable_form(pa.concat_arrays([x, y]))
+            x, y = both[: len(x)], both[len(x) :]
+        return x, y
+    if is_text(x.type) or _lacks_the_zone_of(x, y):
+        return comparable(x, y.type), y
+    return x, comparable(y, x.type)
+
+
+def _lacks_the_zone_of(times: pa.Array, others: pa.Array) -> bool:
+    return bool(getattr(others.type, "tz", None)) and not getattr(times.type, "tz", None)
+
+
+def _as_time(side: _Side, period: str) -> pa.Array:
+    """A period as the time at which it starts. Text, or a bare year, is read as a period."""
+    if side.field is not None and is_period(side.field):
+        return period_starts(side.values, own_type(side.field))
+    if side.field is None or family_of(side.values.type) == "text":
+        return period_starts(side.values.cast(pa.string()), period)
+    return canonical(side.values)
+
+
+def _has_own_order(side: _Side) -> bool:
+    """Whether a side has ordered labels. Numbers or times in their usual order need no list."""
+    if side.field is None or not is_ranked(side.field) or not len(side.values.dictionary):
+        return False
+    labels = canonical(side.values.dictionary)
+    return is_text(labels.type) or not (signs(labels[1:], labels[:-1]) > 0).all()
+
+
+def _places(side: _Side, order: Known) -> pa.Array:
+    """Where each value stands among some ordered labels."""
+    places = order.encode(side.values).indices
+    if places.null_count > side.values.null_count:
+        stray = canonical(side.values).filter(places.is_null()).drop_null()[0].as_py()
+        raise DataError(
+            f"{shorten(stray)} is not among the ordered labels of {shorten(order.name)}."
+        )
+    return places
 
 
 def unless_null(result: Any, *operands: Any) -> Any:
+    """A result, with NaN wherever one of its operands is."""
     for operand in operands:
         if np.isnan(np.min(operand, initial=0.0)):
             result = np.where(np.isnan(operand), np.nan, result)

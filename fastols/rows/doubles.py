@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastols.formula.design import MICROSECONDS_A_DAY
-from fastols.io.arrays import buffer_of, from_numpy, new_array, ticks_a_day
+from fastols.io.arrays import buffer_of, from_numpy, new_array, plain, ticks_a_day
 from fastols.kernels import moves
 from fastols.kernels.compiler import Floats, Ints
 
@@ -65,6 +65,8 @@ def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:
     kind = array.type
     if kind == _DOUBLE and not array.null_count:
         return buffer_of(array, np.float64)
+    if pa.types.is_dictionary(kind):
+        return doubles(plain(array), per_day)
     if pa.types.is_temporal(kind):
         ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
         return _time(ticks, ticks_a_day(kind), per_day)

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Input, Levels, presence
 from fastols.formula.expressions import LEARNT
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.io.arrays import canonical, from_numpy, plain, plain_type
+from fastols.io.arrays import canonical, from_constants, from_numpy, plain
+from fastols.io.known import Known
+from fastols.io.values import family_of
 from fastols.kernels.compiler import Floats, Ints
 from fastols.rows.blocks import Block
-from fastols.rows.comparisons import as_type
 from fastols.rows.doubles import address_of, addresses_in_place, doubles
 from fastols.rows.expressions import Evaluator
 
@@ -91,7 +91,12 @@ class Inputs(Evaluator):
     def factor_values(self, factor: Variable, logical: bool) -> pa.Array:
         """What a factor's levels are found among. Only a plain column is not in run order."""
         if factor.expression.kind == "name":
-            return self.block.column(str(factor.expression.value))
+            column = self.block.column(str(factor.expression.value))
+            if family_of(column.type) == "objects":
+                raise DataError(
+                    f"{shorten(factor.label)} cannot have levels of type {column.type}."
+                )
+            return column if pa.types.is_dictionary(column.type) else plain(column)
         values = self.value(factor.expression)
         return from_numpy(values != 0 if logical else values, values == values)
 
@@ -109,21 +114,8 @@ class Inputs(Evaluator):
         return self.in_runs(doubles(codes)) if factor.expression.kind == "name" else doubles(codes)
 
 
-def as_levels(constants: tuple[Any, ...], kind: pa.DataType, factor: Variable) -> pa.Array:
-    try:
-        return as_type(constants, plain_type(kind))
-    except (pa.ArrowException, OverflowError):
-        raise DataError(
-            f"The levels of {shorten(factor.label)}, such as {shorten(constants[0])}, are not "
-            f"values of type {kind}. Check the column's type."
-        ) from None
-
-
 def level_codes(values: pa.Array, levels: tuple[Any, ...], factor: Variable) -> pa.Array:
     """Each value's position among the levels, or null."""
-    if pa.types.is_dictionary(values.type):
-        return level_codes(plain(values.dictionary), levels, factor).take(values.indices)
-    if not levels or pa.types.is_null(values.type):
+    if not levels:
         return pa.nulls(len(values), pa.int32())
-    values = canonical(values)
-    return pc.index_in(values, value_set=as_levels(levels, values.type, factor))
+    return Known(from_constants(levels), factor.label).encode(values).indices

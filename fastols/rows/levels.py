@@ -14,12 +14,13 @@ from fastols.formula.expressions import LEARNT, kind_of
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.formula.variables import Variable
-from fastols.io.arrays import canonical, from_numpy, is_text
+from fastols.io.arrays import canonical, from_constants, from_numpy, is_text, plain_type
+from fastols.io.known import Known, united
 from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
 from fastols.rows.data import Blocks, Data
 from fastols.rows.executor import Executor
-from fastols.rows.kernel_inputs import Inputs, as_levels
+from fastols.rows.kernel_inputs import Inputs
 
 _DIGITS = r"[-+−(]?[$€£¥]?\s?[-+−]?\d*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
 _NUMBER = re.compile(
@@ -116,18 +117,23 @@ def arrange_levels(
     if node.kind == "name":
         kind = data.scan.schema.field(str(node.value)).type
     categories = data.scan.categories.get(str(node.value)) if node.kind == "name" else None
+    before = (earlier or {}).get(factor, ())
     if factor.levels is not None:
-        levels = list(dict.fromkeys(as_levels(factor.levels, kind, factor).to_pylist()))
+        levels = list(before or dict.fromkeys(_as_levels(factor.levels, kind, factor)))
     else:
-        levels = [] if distinct is None else _as_python(distinct[: 2 * MAX_COLUMNS], factor)
+        found = pa.nulls(0) if distinct is None else distinct[: 2 * MAX_COLUMNS]
+        if before:
+            known, found = united([from_constants(before), found], factor.label)
+            before = tuple(_as_python(known, factor))
+        levels = _as_python(found, factor)
         if factor.form != "factor" and is_text(kind) and not earlier:
             _refuse_numbers_as_text(factor, levels)
-        levels = in_order([*(earlier or {}).get(factor, ()), *levels], categories)
-    if earlier and earlier[factor]:
-        return with_baseline(levels, earlier[factor][0])
+        levels = in_order([*before, *levels], categories)
+    if before:
+        return with_baseline(levels, before[0])
     if factor.ref is None or not levels or too_many([levels]):
         return tuple(levels)
-    baseline = as_levels((factor.ref,), kind, factor)[0].as_py()
+    baseline = _as_levels((factor.ref,), kind, factor)[0]
     if baseline not in levels:
         raise DataError(
             f"ref={factor.ref!r} is not a level of {shorten(node.label)} in the usable rows. "
@@ -136,19 +142,46 @@ def arrange_levels(
     return with_baseline(levels, baseline)
 
 
+def _as_levels(constants: Sequence[Any], kind: pa.DataType, factor: Variable) -> list[Any]:
+    """The levels that a formula names, as values of its column's type."""
+    if pa.types.is_null(kind):
+        return list(constants)
+    known, levels = Known(pa.nulls(0, plain_type(kind)), factor.label), []
+    for constant in constants:
+        levels += _as_python(known.spell(from_constants([constant]))[0], factor)
+        if levels[-1] is None:
+            raise DataError(
+                f"The levels of {shorten(factor.label)}, such as {shorten(constant)}, are not "
+                f"values of type {kind}. Check the column's type."
+            )
+    return levels
+
+
+def united_levels(lists: Sequence[Sequence[Any]], factor: Variable) -> list[list[Any]]:
+    """Several fits' levels of a factor, with equal values spelt alike."""
+    alike = united(list(map(from_constants, lists)), factor.label)
+    return [_as_python(values, factor) for values in alike]
+
+
 def _as_python(values: pa.Array, factor: Variable) -> list[Any]:
     try:
-        return values.to_pylist()
+        return _listed(values)
     except (ValueError, OverflowError) as error:  # Such as nanoseconds, without pandas.
         raise DataError(
             f"Cannot list the levels of {shorten(factor.label)}. Cast it to text. ({error})"
         ) from None
 
 
+def _listed(values: pa.Array) -> list[Any]:
+    """Python's values. A float32 is the number that it prints as: 0.1, and not 0.10000000149."""
+    single = pa.types.is_float32(values.type)
+    return (values.cast(pa.string()).cast(pa.float64()) if single else values).to_pylist()
+
+
 def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:
     """Distinct levels: in the order of the categories, and any others sorted after them."""
     place: Mapping[Any, int] = (
-        {} if categories is None else {value: k for k, value in enumerate(categories.to_pylist())}
+        {} if categories is None else {value: k for k, value in enumerate(_listed(categories))}
     )
     return sorted(set(levels), key=lambda level: (place.get(level, len(place)), level))
 
