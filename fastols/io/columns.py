@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError, shorten
-from fastols.io.arrays import ARROW_TYPES, contiguous, from_constants, from_numpy
-from fastols.io.labels import PANDAS_DTYPE, settled
+from fastols.io.arrays import ARROW_TYPES, contiguous, from_constants, from_numpy, plain, plain_type
+from fastols.io.labels import PANDAS_DTYPE, is_ranked, settled
 
 POLARS_DTYPE = b"fastols.polars_dtype"  # In a field's metadata, where Arrow has no such type.
 _COARSE_UNITS = {"M": {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"}}
@@ -48,6 +48,17 @@ def table_of(columns: Sequence[tuple[pa.Field, pa.Array | pa.ChunkedArray]]) -> 
     """A table of some fields and their values."""
     schema = pa.schema([field for field, _ in columns])
     return pa.Table.from_arrays([values for _, values in columns], schema=schema)
+
+
+def detached(field: pa.Field, values: pa.Array) -> tuple[pa.Field, pa.Array]:
+    """A few of a column's values, without their dictionary unless that gives them an order."""
+    values = values if is_ranked(field) else plain(values)
+    kind = (
+        pa.dictionary(pa.int32(), plain_type(values.type), True)
+        if is_ranked(field)
+        else values.type
+    )
+    return field.with_type(kind), values.cast(kind)
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:

@@ -63,6 +63,12 @@ def settled_schema(schema: pa.Schema) -> pa.Schema:
     return settled(pa.Table.from_batches([], schema)).schema
 
 
+def settled_batches(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """A reader of the same rows, settled: so that a text file can hold them."""
+    batches = (batch for given in reader for batch in settled(pa.table(given)).to_batches())
+    return pa.RecordBatchReader.from_batches(settled_schema(reader.schema), batches)
+
+
 def settled_values(field: pa.Field, values: pa.Array) -> pa.Array:
     """The plain values of a column that was stored unsettled, as they would be now."""
     if _extension(field)[0] not in _LABELS:

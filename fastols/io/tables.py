@@ -170,7 +170,12 @@ def restore_keys(
 
 
 def export(table: pa.Table, container: str, index: Any = None) -> Table:
-    """A table as the caller's type, or as Arrow if that library is not installed."""
+    """A table as the caller's type, or as Arrow if that library is not installed.
+
+    The container ``"settled"`` is Arrow with its labels left as text, for printing.
+    """
+    if container == "settled":
+        return table
     if container == "arrow" or importlib.util.find_spec(container) is None:
         return _to_arrow(table)
     return _to_polars(table) if container == "polars" else _to_pandas(table, index)

@@ -143,11 +143,13 @@ def comparable(values: pa.Array, kind: pa.DataType) -> pa.Array:
 def converted(values: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Flags]:
     """Plain values in another plain type, and which of them it can hold. The others become null.
 
-    A double beside float32 is taken as the float32 nearest to it.
+    A fraction beside float32 is the float32 nearest to it, and a float32 is the number that it prints as.
     """
     if values.type == kind:
         return values, np.ones(len(values), np.bool_)
     values = comparable(values, kind)
+    if pa.types.is_float32(values.type) and getattr(kind, "scale", 0):
+        values = as_printed(values)
     nulls = flags_of(values.is_null())
     if pa.types.is_null(kind):
         return pa.nulls(len(values)), nulls
@@ -155,11 +157,17 @@ def converted(values: pa.Array, kind: pa.DataType) -> tuple[pa.Array, Flags]:
         cast = _cast(values, kind)
     except pa.ArrowException as error:
         raise DataError(f"{values.type} cannot become {kind}: {error}") from None
-    if pa.types.is_floating(values.type) and pa.types.is_float32(kind):
+    fractions = pa.types.is_floating(values.type) or getattr(values.type, "scale", 0)
+    if fractions and pa.types.is_float32(kind):
         exact = np.isinf(_rough(cast)) == np.isinf(_rough(values))
     else:
         exact = nulls | (signs(cast, values) == 0)
     return kept_where(cast, exact), exact
+
+
+def as_printed(values: pa.Array) -> pa.Array:
+    """The doubles nearest to what some numbers print as: 0.1, and not 0.10000000149."""
+    return values.cast(pa.string()).cast(pa.float64())
 
 
 def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -168,7 +176,7 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
         values = values.cast(pa.int8())
     if pa.types.is_decimal(values.type) and not pa.types.is_integer(kind):
         if not pa.types.is_decimal(kind):  # Arrow's direct cast is not correctly rounded.
-            values = values.cast(pa.string()).cast(pa.float64())
+            values = as_printed(values)
     elif pa.types.is_decimal(kind):
         values = kept_where(values, np.abs(_rough(values)) < 10.0 ** (kind.precision - kind.scale))
         values = values.cast(pa.decimal256(76, kind.scale), safe=False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten, suggest
-from fastols.formula.design import MAX_COLUMNS, Levels, presence
+from fastols.formula.design import MAX_COLUMNS, Design, Levels, Model, Part, presence
 from fastols.formula.expressions import LEARNT, kind_of
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.formula.variables import Variable
 from fastols.io.arrays import canonical, from_constants, from_numpy, is_text, plain_type
 from fastols.io.known import Known, united
+from fastols.io.values import as_printed
 from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
 from fastols.rows.data import Blocks, Data
@@ -157,10 +159,24 @@ def _as_levels(constants: Sequence[Any], kind: pa.DataType, factor: Variable) ->
     return levels
 
 
-def united_levels(lists: Sequence[Sequence[Any]], factor: Variable) -> list[list[Any]]:
-    """Several fits' levels of a factor, with equal values spelt alike."""
-    alike = united(list(map(from_constants, lists)), factor.label)
-    return [_as_python(values, factor) for values in alike]
+def with_levels_alike(models: Sequence[Model]) -> list[Model]:
+    """Several fits' models of one formula, with the equal levels of their designs spelt alike."""
+    designs = [model.design for model in models]
+    shared = (one for one in models[0].factors if all(one in design.levels for design in designs))
+    for factor in list(shared):
+        alike = united([from_constants(design.levels[factor]) for design in designs], factor.label)
+        designs = [
+            _with_levels(design, factor, tuple(_as_python(levels, factor)))
+            for design, levels in zip(designs, alike, strict=True)
+        ]
+    return [replace(model, design=design) for model, design in zip(models, designs, strict=True)]
+
+
+def _with_levels(design: Design, factor: Variable, levels: tuple[Any, ...]) -> Design:
+    pairs = zip(design.levels[factor], levels, strict=True)
+    parts = {Part(factor, old): Part(factor, new) for old, new in pairs}
+    columns = tuple(tuple(parts.get(part, part) for part in column) for column in design.columns)
+    return replace(design, columns=columns, levels={**design.levels, factor: levels})
 
 
 def _as_python(values: pa.Array, factor: Variable) -> list[Any]:
@@ -173,9 +189,8 @@ def _as_python(values: pa.Array, factor: Variable) -> list[Any]:
 
 
 def _listed(values: pa.Array) -> list[Any]:
-    """Python's values. A float32 is the number that it prints as: 0.1, and not 0.10000000149."""
-    single = pa.types.is_float32(values.type)
-    return (values.cast(pa.string()).cast(pa.float64()) if single else values).to_pylist()
+    """Python's values. A float32 is the number that it prints as."""
+    return (as_printed(values) if pa.types.is_float32(values.type) else values).to_pylist()
 
 
 def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:
