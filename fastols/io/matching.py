@@ -143,7 +143,7 @@ class Matched(Source):
 
     def _check(self, given: pa.Field, expected: pa.Field) -> None:
         has, had = (own_type(field) or family_of(field.type) for field in (given, expected))
-        by_value = given.name in self.castable or _is_label(expected)
+        by_value = has != "objects" and (given.name in self.castable or _is_label(expected))
         if has != had and not (has == "text" if own_type(expected) else by_value):
             raise DataError(
                 f"The column {shorten(given.name)} holds {has} ({given.type}), but the model was "
