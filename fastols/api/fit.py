@@ -45,7 +45,9 @@ class Fit:
 
     def _in_arrow(self) -> "Fit":
         """The same models, giving Arrow tables."""
-        return Fit(replace(self._catalogue, spec=replace(self._catalogue.spec, container="arrow")))
+        return Fit(
+            replace(self._catalogue, spec=replace(self._catalogue.spec, container="settled"))
+        )
 
     def __len__(self) -> int:
         return len(self._catalogue)

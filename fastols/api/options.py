@@ -93,7 +93,8 @@ def prepare(
     keys, required = names.find_all(by), [*estimator.columns, *covariance.columns]
     weights = None if weights is None else names.find(weights)
     roles = (*keys, *([] if weights is None else [weights]), *required)
-    formulas = [read_formula(text, source.names, roles) for text in texts]
+    unlisted = (*roles, *source.unlisted)
+    formulas = [read_formula(text, source.names, unlisted) for text in texts]
     condition = read_subset(subset, names)
 
     used = [name for one in formulas for name in one.columns]
@@ -111,7 +112,7 @@ def prepare(
         subset=condition,
         min_obs=0 if min_obs is None else check_count("min_obs", min_obs, least=0),
         columns=source.names,
-        roles=roles,
+        roles=unlisted,
         wanted=data.wanted,
         schema=data.scan.schema.remove_metadata(),
         container=source.container,

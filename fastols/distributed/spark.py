@@ -1,5 +1,6 @@
 """The plan of a fit on Spark: which tasks run, and what is shuffled between them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -65,7 +66,19 @@ class _Frame(Source):
 
     def scan(self, wanted: Wanted) -> Scan:
         nothing = self.select(wanted.columns).limit(0).toArrow()
-        return Scan.of(pa.Table.from_arrays(nothing.columns, list(wanted.columns)))
+        zone = self._zone()  # Spark hands the driver its times in UTC.
+        columns = [
+            column.cast(pa.timestamp("us", zone)) if getattr(column.type, "tz", None) else column
+            for column in nothing.columns
+        ]
+        return Scan.of(pa.Table.from_arrays(columns, list(wanted.columns)))
+
+    def _zone(self) -> str:
+        """The session's zone. Arrow takes an offset such as ``GMT+8`` only as ``+08:00``."""
+        zone = str(self.data.sparkSession.conf.get("spark.sql.session.timeZone"))
+        if offset := re.fullmatch(r"(?:GMT|UTC?)?([-+])(\d\d?):?(\d\d)?", zone):
+            return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+        return "UTC" if zone == "Z" else zone
 
 
 def _model(frame: _Frame, spec: Spec, rows: Data, formula: Formula) -> Model:

@@ -15,7 +15,7 @@ import pyarrow as pa
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass
 from fastols.groups.keys import Keys
-from fastols.groups.ranks import ranks_of
+from fastols.groups.ranks import ranks_of, sortable
 from fastols.groups.runs import code_rows, group_rows, stable_order
 from fastols.io.arrays import buffer_of, canonical, from_numpy, new_array
 from fastols.kernels.basis import SPARE_COLUMNS, RowModels
@@ -102,8 +102,11 @@ class ScorePass:
         pieces = [summed for *_, summed in self._sum([labelling], finishing=False)]
         products, n_periods = self._no_products(), np.zeros(self.fitted.size)
         if any(piece.keys.size for piece in pieces):
-            summed, categories = _merged(pieces), self.blocks.data.scan.categories
-            ranks = ranks_of(summed.keys.columns[1], categories.get(str(order_by)))
+            summed, scan = _merged(pieces), self.blocks.data.scan
+            times = summed.keys.columns[1]
+            if order_by is not None:
+                times = sortable(scan.schema.field(order_by), times, scan.categories.get(order_by))
+            ranks = ranks_of(times)
             order = np.lexsort([ranks, summed.models])
             scores = self._whitened(summed.totals, summed.models, order)
             _add_window_sums(products, scores, summed.models[order], min(lags, len(order)))

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
 from fastols.io.arrays import buffer_of, plain_type, ticks_a_day
+from fastols.io.labels import is_period
 from fastols.kernels.compiler import Ints
 from fastols.kernels.windows import first_within
 
@@ -58,7 +59,7 @@ def check_order_type(window: Window, field: pa.Field | None) -> None:
         return
     if field is None:
         raise DataError(f"window={window.text} is a span, so it needs order_by=. {_FORMS}")
-    kind = plain_type(field.type)
+    kind = pa.timestamp("us") if is_period(field) else plain_type(field.type)
     dated = pa.types.is_date(kind) or pa.types.is_timestamp(kind)
     suits = {"i": pa.types.is_integer(kind), "mo": dated, "ns": dated or pa.types.is_duration(kind)}
     if not suits[window.unit] and not pa.types.is_null(kind):

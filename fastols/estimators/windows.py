@@ -18,8 +18,8 @@ from fastols.estimators.spans import Window, month_numbers, window_bounds
 from fastols.estimators.tolerance import column_tolerance
 from fastols.formula.design import Model
 from fastols.groups.keys import Keys
-from fastols.groups.ranks import ranks_of
-from fastols.io.arrays import canonical, flags_of, new_array
+from fastols.groups.ranks import ranks_of, sortable
+from fastols.io.arrays import flags_of, new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.rows.blocks import Block
 from fastols.rows.data import Data
@@ -48,12 +48,12 @@ def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> tuple[
     rows = data.rows_in_subset(table)
     if order_by is None:
         return Block.of(table, data.by, rows), np.empty(0, np.int64)
-    times = canonical(Block.of(table, rows=rows).column(order_by))
+    times = _times(data, Block.of(table, rows=rows), order_by)
     if times.null_count:
         known = np.flatnonzero(flags_of(times.is_valid()))
         rows, times = known if rows is None else rows[known], times.drop_null()
     block = Block.of(table, data.by, rows)
-    ticks = ranks_of(times, data.scan.categories.get(order_by))
+    ticks = ranks_of(times)
     _, starts, order = block.runs
     sorted_ticks = ticks if order is None else ticks[order]
     falls = np.flatnonzero(sorted_ticks[1:] < sorted_ticks[:-1]) + 1
@@ -65,11 +65,16 @@ def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> tuple[
     return block, sorted_ticks
 
 
-def _bounds(windows: Windows, block: Block, ticks: Ints) -> tuple[Ints, Ints]:
+def _times(data: Data, block: Block, order_by: str) -> pa.Array:
+    field, categories = data.scan.schema.field(order_by), data.scan.categories.get(order_by)
+    return sortable(field, block.column(order_by), categories)
+
+
+def _bounds(windows: Windows, data: Data, block: Block, ticks: Ints) -> tuple[Ints, Ints]:
     """Where the window of each of a block's rows starts and stops."""
     window, kind, months = windows.window, None, None
     if windows.order_by is not None and window.unit not in ("rows", "all"):
-        times = canonical(block.column(windows.order_by))
+        times = _times(data, block, windows.order_by)
         kind = times.type
         if window.unit == "mo" and block.size:
             months = month_numbers(block.in_run_order(times))
@@ -85,7 +90,7 @@ class Sliding:
         self.model, self.min_obs, self.include_current = model, min_obs, windows.include_current
         block, ticks = in_window_order(data, table, windows.order_by)
         self.size, self.positions = block.size, block.positions
-        self.starts, self.stops = _bounds(windows, block, ticks)
+        self.starts, self.stops = _bounds(windows, data, block, ticks)
         # Tables are made later, from copies that the caller cannot change.
         inputs = Inputs(block, model.design.levels)
         columns = [inputs[value] for value in model.design.inputs]

@@ -79,7 +79,9 @@ class Node:
 
 
 _TOKEN = re.compile(
-    r"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+    r"""(?P<date>(?:[0-9]{4}-[01]?[0-9]-[0-3]?[0-9]|[0-9]{4}/[01]?[0-9]/[0-3]?[0-9]
+                 |[0-3]?[0-9][-/][0-3]?[0-9][-/](?:19|20)[0-9]{2})(?![0-9.]))
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
       | (?P<name>(?:[^\W\d]|\.)[\w.]*(?:\[[0-9]+\])?)
       | (?P<quoted>`(?:[^`\\]|\\.)*+`)
       | (?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
@@ -112,6 +114,8 @@ def _tokens(source: str) -> Iterator[_Token]:
         kind, text, span = str(match.lastgroup), match.group(), Span(source, *match.span())
         if kind == "stray" and text in "`'\"":
             raise span.error("This quote is never closed.")
+        if kind == "date":
+            raise span.error("This would be arithmetic. Quote a date, as in '2024-01-31'.")
         yield _Token(kind, _SPELLINGS.get(text, text), span)
     while True:
         yield _Token("end", "", Span(source, len(source), len(source)))
@@ -190,7 +194,7 @@ def _leaf(token: _Token) -> Node:
     kind, text, span = token
     if kind == "number":
         return Node(
-            "number", int(text) if text.isdigit() and len(text) < 20 else float(text), (), span
+            "number", int(text) if text.isdigit() and len(text) < 39 else float(text), (), span
         )
     if kind in ("quoted", "text"):
         unescaped = re.sub(r"""\\([\\`'"])""", r"\1", text[1:-1])

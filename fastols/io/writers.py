@@ -21,6 +21,7 @@ from fastols.errors import DataError
 from fastols.io.arrays import from_texts, is_text, plain_type
 from fastols.io.files import open_parquet
 from fastols.io.json_lines import write_json_lines
+from fastols.io.labels import settled_batches
 from fastols.io.locations import is_local, locate, naming, shown
 
 Writer = Callable[[pa.RecordBatchReader, Any], None]
@@ -135,7 +136,7 @@ def write_table(reader: pa.RecordBatchReader, path: str) -> None:
 
 def _write(writer: Writer, reader: pa.RecordBatchReader, file: Any, path: str) -> None:
     try:
-        writer(reader, file)
+        writer(reader if writer is _write_parquet else settled_batches(reader), file)
     except pa.ArrowException as error:
         raise DataError(
             f"Cannot write {shown(path)}: {error}. Parquet can hold more types."

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.io.arrays import printable
+from fastols.io.labels import settled_batches
 from fastols.io.printing import show, show_p
 
 PREVIEW_ROWS = 6
@@ -102,7 +103,7 @@ def overview(heading: Heading, preview: pa.Table) -> str:
 def tabulate(reader: pa.RecordBatchReader) -> str:
     """The top of a table, with all its columns."""
     rows, n_rows = [list(map(show, reader.schema.names))], 0
-    for batch in reader:
+    for batch in settled_batches(reader):
         top = printable(pa.table(batch.slice(0, max(0, _PRINTED_ROWS - n_rows))))
         rows += (
             [show(cell, 80) for cell in row] for row in zip(*top.to_pydict().values(), strict=True)

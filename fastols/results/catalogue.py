@@ -15,7 +15,9 @@ from fastols.estimators.status import STATUSES
 from fastols.groups.keys import Keys
 from fastols.groups.runs import stable_order
 from fastols.io.arrays import plain_type
+from fastols.io.matching import Matched
 from fastols.io.scans import Source
+from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, restore_keys, stacked, taken
 from fastols.kernels.compiler import Flags, Ints
 from fastols.kernels.threads import ordered_map
@@ -155,6 +157,16 @@ class Catalogue:
         ]
         spec = self.spec.of_formulas([part.model.formula for part in parts])
         return replace(self, spec=spec, parts=parts, narrowed_by=self.narrowed_by | keys_used)
+
+    def matched(self, new: Any, mentioned: Sequence[str]) -> Matched:
+        """New rows as these models take them. Keys and levels may have any type."""
+        spec = self.spec
+        factors = (factor for part in self.parts for factor in part.model.factors)
+        named = [one.expression.label for one in factors if one.expression.kind == "name"]
+        keys = dict(zip(spec.by, self.keys.columns, strict=True))
+        return Matched(
+            open_source(new, mentioned), spec.schema, {*keys, *named}, self.categories, keys
+        )
 
     def first_models(self, count: int) -> "Catalogue":
         """The models at the top of its tables."""

@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten, suggest
 from fastols.formula.names import Names
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
 from fastols.groups.runs import group_rows
-from fastols.io.arrays import canonical, contiguous, flags_of, from_numpy, is_text
+from fastols.io.arrays import canonical, contiguous, from_numpy
+from fastols.io.known import Known, is_among
 from fastols.io.scans import Wanted
 from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, assemble, output_field, restore, to_arrow
 from fastols.kernels.compiler import Flags, Ints
-from fastols.rows.comparisons import as_type
 
 KeyColumns = Sequence[tuple[pa.Field, pa.Array]]  # In the types that they came in.
 
@@ -54,6 +53,7 @@ class Chooser:
 
     def __init__(self, keys: KeyColumns, rows: Ints | None, labels: Mapping[str, Column]) -> None:
         self.keys, self.labels = {field.name: array for field, array in keys}, labels
+        self.fields = {field.name: field for field, _ in keys}
         self.rows = slice(None) if rows is None else rows
         self.names = Names([*self.keys, *(name for name in labels if name not in self.keys)])
 
@@ -76,10 +76,10 @@ class Chooser:
 
     def _among(self, name: str, values: Any) -> Flags:
         if name in self.keys:
-            return is_among(canonical(self.keys[name]), values, name)[self.rows]
+            return is_among(self.keys[name], as_list(values), self.fields[name])[self.rows]
         label = self.labels[name]
         if not isinstance(label, Labels):
-            return is_among(to_arrow(label), values, name)
+            return is_among(to_arrow(label), as_list(values), pa.field(name, pa.int64()))
         codes = {text: code for code, text in enumerate(label.names)} | {None: -1}
         for value in as_list(values):
             if value not in codes:
@@ -106,48 +106,9 @@ class Chooser:
             )
             if name in self.keys and not isinstance(self.rows, slice):
                 column = column.take(from_numpy(self.rows))
-            cast, exact = cast_key(canonical(contiguous(given.column(name))), column.type, name)
+            cast, exact = Known(column, name).spell(contiguous(given.column(name)))
             ours.append(column)
             theirs.append(cast)
             possible &= exact
         wanted = group_rows(*Keys(theirs, given.num_rows).take(np.flatnonzero(possible))).keys
         return GroupIndex(wanted).find(Keys(ours, len(ours[0]))) >= 0, set(names)
-
-
-def is_among(keys: pa.Array, values: Any, name: str) -> Flags:
-    """Which keys are among some values that a user gave."""
-    try:
-        wanted = as_type(
-            tuple(None if value != value else value for value in as_list(values)), keys.type
-        )
-        return flags_of(pc.is_in(keys, value_set=wanted))
-    except (pa.ArrowException, OverflowError, TypeError):
-        raise DataError(
-            f"{shorten(values)} cannot be a value of {shorten(name)}, which is {keys.type}."
-        ) from None
-
-
-def cast_key(column: pa.Array, kind: pa.DataType, name: str) -> tuple[pa.Array, Flags]:
-    """Keys as a model's type, and which of them that type can hold."""
-    exact = np.ones(len(column), np.bool_)
-    if column.type == kind:
-        return column, exact
-    if pa.types.is_null(kind):
-        return pa.nulls(len(column)), flags_of(column.is_null())
-    try:
-        if is_text(column.type) and pa.types.is_integer(kind):  # "007" is not 7.
-            whole = pc.match_substring_regex(column, r"^(0|-?[1-9][0-9]*)$").fill_null(True)
-            return pc.if_else(whole, column, None).cast(kind), flags_of(whole)
-        if (
-            is_text(column.type)
-            or is_text(kind)
-            or pa.types.is_floating(kind)
-            or column.null_count == len(column)
-        ):
-            return column.cast(kind), exact
-        cast = column.cast(kind, safe=False)
-        return cast, flags_of(pc.equal(cast.cast(column.type, safe=False), column).fill_null(True))
-    except pa.ArrowException as error:
-        raise DataError(
-            f"The key {shorten(name)} is {column.type}, and the model's is {kind}: {error}"
-        ) from None

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
 from fastols.estimators.family import Family, number_models
@@ -18,14 +17,11 @@ from fastols.formula.expressions import Kind
 from fastols.formula.terms import Formula
 from fastols.groups.index import number_keys
 from fastols.groups.keys import Keys
-from fastols.io.arrays import is_text, plain_type
-from fastols.io.matching import Matched
+from fastols.io.known import KeyColumn, united_column
 from fastols.io.scans import Source
-from fastols.io.sources import open_source
 from fastols.results.batches import Batch, digest_of, is_new, share_rows
 from fastols.results.catalogue import Catalogue
-from fastols.results.keyed import cast_key
-from fastols.rows.levels import in_order, with_baseline
+from fastols.rows.levels import in_order, with_baseline, with_levels_alike
 from fastols.rows.loader import Loader
 from fastols.states.merge import Reduced, merge
 from fastols.states.states import Triangles
@@ -81,7 +77,7 @@ def add_rows(catalogue: Catalogue, rows: Any, name: str | None) -> tuple[Catalog
         raise DataError(
             "A group that filter() left out would come back with only the new rows. Add rows first."
         )
-    source = Matched(open_source(rows, spec.wanted.columns), spec.schema, spec.by)
+    source = catalogue.matched(rows, spec.wanted.columns)
     new, dropped_invalid = _reduce_more(old, source)
     numbered = [(*number_models(new.keys.size, own.size), own) for own in new.states]
     batch = Batch(name, digest_of(new.keys, numbered))
@@ -98,7 +94,6 @@ def add_rows(catalogue: Catalogue, rows: Any, name: str | None) -> tuple[Catalog
 def _reduce_more(old: _Piece, source: Source) -> tuple[_Piece, bool]:
     """The states of further rows, and whether any were left out as invalid."""
     spec, data = old.spec, old.spec.open(source)
-    data.scan.categories.update(old.categories)
     levels = {
         model.formula: {factor: model.design.levels[factor] for factor in model.factors}
         for model in old.models
@@ -150,10 +145,10 @@ def merge_catalogues(catalogues: Sequence[Catalogue]) -> Catalogue:
 
 def _refuse_shared_rows(catalogues: Sequence[Catalogue], pieces: Sequence[_Piece]) -> None:
     """Two fits may record one batch only if ``filter`` has left them no group in common."""
-    schema = _merged_schema(pieces)
+    pieces = _alike(pieces)
     for a, b in combinations(range(len(pieces)), 2):
         if share_rows(catalogues[a].batches, catalogues[b].batches):
-            keys = [_keys(pieces[k], schema) for k in (a, b)]
+            keys = [pieces[a].keys, pieces[b].keys]
             if number_keys(keys)[0].size < keys[0].size + keys[1].size:
                 raise DataError(
                     f"Fits {a} and {b} of the list hold the same batch of rows, which would count "
@@ -163,8 +158,8 @@ def _refuse_shared_rows(catalogues: Sequence[Catalogue], pieces: Sequence[_Piece
 
 def _merged(pieces: Sequence[_Piece]) -> Catalogue:
     first = pieces[0].spec
-    pieces = [piece for piece in pieces if piece.keys.size] or pieces[:1]
-    categories, schema = _merged_categories(pieces), _merged_schema(pieces)
+    pieces = _alike([piece for piece in pieces if piece.keys.size] or pieces[:1])
+    categories, schema = pieces[0].categories, pieces[0].spec.schema
     models = [
         _merged_model(
             [piece.models[k] for piece in pieces],
@@ -176,7 +171,7 @@ def _merged(pieces: Sequence[_Piece]) -> Catalogue:
     ]
     designs = [model.design for model in models]
     reduced = (
-        Reduced(_keys(piece, schema), list(map(_restated, piece.models, piece.states, designs)))
+        Reduced(piece.keys, list(map(_restated, piece.models, piece.states, designs)))
         for piece in pieces
     )
     spec = replace(first, formulas=[model.formula for model in models], schema=schema)
@@ -201,52 +196,28 @@ def estimated(
     return Catalogue(spec, reduced.keys, categories, parts, source)
 
 
-def _merged_categories(pieces: Sequence[_Piece]) -> dict[str, pa.Array]:
-    """The first fit's order, then any further keys or categories."""
-    merged = dict(pieces[0].categories)
-    for other in pieces[1:]:
-        keys = dict(zip(other.spec.by, other.keys.columns, strict=True))
-        for name, known in merged.items():
-            further = (found[name] for found in (other.categories, keys) if name in found)
-            alike = [cast_key(values, known.type, name)[0] for values in further]
-            merged[name] = pc.unique(pa.concat_arrays([known, *alike])).drop_null()
-    return merged
-
-
-def _merged_schema(pieces: Sequence[_Piece]) -> pa.Schema:
-    """The first fit's types, but wider for a key that they cannot hold."""
-    schema = pieces[0].spec.schema
-    for place, name in enumerate(pieces[0].spec.by):
-        own = pieces[0].keys.columns[place].type
-        columns = [one.keys.columns[place] for one in pieces]
-        if not all(cast_key(column, own, name)[1].all() for column in columns):
-            wide = _common_type([column.type for column in columns], name)
-            schema = schema.set(schema.get_field_index(name), pa.field(name, wide))
-    return schema
-
-
-def _common_type(kinds: Sequence[pa.DataType], name: str) -> pa.DataType:
-    if any(map(is_text, kinds)):
-        return pa.string()
-    try:
-        schemas = [pa.schema({name: kind}) for kind in kinds]
-        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        listed = " and ".join(dict.fromkeys(map(str, kinds)))
-        raise DataError(f"The keys {shorten(name)} are {listed}. Cast them alike.") from None
-
-
-def _keys(piece: _Piece, schema: pa.Schema) -> Keys:
-    keys = piece.keys
-    columns = []
-    for name, column in zip(piece.spec.by, keys.columns, strict=True):
-        columns.append(cast_key(column, plain_type(schema.field(name).type), name)[0])
-        if column.type != columns[-1].type and len(pc.unique(columns[-1])) < len(pc.unique(column)):
-            raise DataError(
-                f"The keys {shorten(name)} are {column.type} in one fit, and some would be equal "
-                "in the other's type. Cast them alike."
-            )
-    return Keys(columns, keys.size)
+def _alike(pieces: Sequence[_Piece]) -> list[_Piece]:
+    """The pieces with one schema and list of categories, and equal keys and levels spelt alike."""
+    first, categories = pieces[0].spec, {}
+    schema = first.schema
+    keys = [dict(zip(first.by, piece.keys.columns, strict=True)) for piece in pieces]
+    for name in dict.fromkeys([*first.by, *pieces[0].categories]):
+        columns = [
+            KeyColumn(piece.spec.schema.field(name), own.get(name), piece.categories.get(name))
+            for piece, own in zip(pieces, keys, strict=True)
+        ]
+        field, alike, order = united_column(columns)
+        schema = schema.set(schema.get_field_index(name), field)
+        for own, column in zip(keys, alike, strict=False):
+            own[name] = column
+        if order is not None:
+            categories[name] = order
+    by_formula = map(with_levels_alike, zip(*(piece.models for piece in pieces), strict=True))
+    spec = replace(first, schema=schema)
+    return [
+        _Piece(spec, Keys(list(own.values()), piece.keys.size), categories, models, piece.states)
+        for piece, own, models in zip(pieces, keys, zip(*by_formula, strict=True), strict=True)
+    ]
 
 
 def _merged_model(
@@ -257,8 +228,15 @@ def _merged_model(
 ) -> Model:
     first = models[0]
     kinds: dict[str, Kind] = dict(first.kinds)
+    # A column that is only ever a factor may have any type.
+    factors = {one for one in first.factors if all(one in model.factors for model in models)}
+    others = [
+        one for one in (first.formula.response, *first.formula.variables) if one not in factors
+    ]
+    by_value = {one.expression.label for one in factors if one.expression.kind == "name"}
+    by_value -= {name for one in others for name in one.expression.columns()}
     for model in models[1:]:
-        for name in first.formula.columns:
+        for name in (name for name in first.formula.columns if name not in by_value):
             if {kinds[name], model.kinds[name]} == {"number", "single"}:
                 kinds[name] = "single"
             elif kinds[name] != model.kinds[name]:

@@ -17,13 +17,11 @@ from fastols.groups.keys import Keys
 from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
 from fastols.io.arrays import new_array
-from fastols.io.matching import Matched
+from fastols.io.known import Known
 from fastols.io.scans import Wanted
-from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, Whole
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
-from fastols.results.keyed import cast_key
 from fastols.results.row_tables import (
     Piece,
     Stream,
@@ -58,8 +56,8 @@ class Predictor:
         self.fitted, self.suffixes = fitted, _ = one_per_row(catalogue)
         spec, model = catalogue.spec, fitted.model
         predictors = self._predictor_columns()
-        castable = [*spec.by, *_columns_of([one for one in model.factors if one.form == "factor"])]
-        source = Matched(open_source(new, [*spec.by, *predictors]), spec.schema, castable)
+        source = catalogue.matched(new, [*spec.by, *predictors])
+        self.known = list(map(Known, catalogue.keys.columns, spec.by))
 
         self.responses = dict(
             zip(
@@ -158,10 +156,8 @@ class Predictor:
     def _find(self, keys: Keys) -> Ints:
         """The models of each key, in each variant."""
         columns, known = [], np.ones(keys.size, np.bool_)
-        for name, column, like in zip(
-            self.catalogue.spec.by, keys.columns, self.catalogue.keys.columns, strict=True
-        ):
-            cast, exact = cast_key(column, like.type, name)
+        for column, own in zip(keys.columns, self.known, strict=True):
+            cast, exact = own.spell(column)
             columns.append(cast)
             known &= exact
         index = self.row_pass.index

@@ -7,7 +7,7 @@ import hashlib
 import json
 import mmap
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from fastols.groups.keys import Keys
 from fastols.groups.runs import stable_order
 from fastols.io.arrays import canonical, contiguous, from_constants, kind_of_type, plain_type
 from fastols.io.files import open_parquet
+from fastols.io.labels import settled_schema, settled_values
 from fastols.io.locations import locate, naming, shown
 from fastols.io.scans import Wanted
 from fastols.io.writers import MODEL_KEY, check_model_destination, replacing
@@ -179,6 +180,13 @@ def _restore(table: pa.Table, footer: Mapping[str, Any]) -> Catalogue:
     spec = _restore_spec(footer)
     categories = {name: unpack_values(text) for name, text in footer["categories"].items()}
     keys, groups = _restore_keys(table, spec, categories)
+    # Version 1 stored periods as their ordinals, which sort as their names do.
+    fields = map(spec.schema.field, spec.by)
+    keys = keys._replace(columns=list(map(settled_values, fields, keys.columns)))
+    categories = {
+        name: settled_values(spec.schema.field(name), own) for name, own in categories.items()
+    }
+    spec = replace(spec, schema=settled_schema(spec.schema))
     designs = [_restore_models(spec, stored) for stored in footer["designs"]]
     numbers, n_formulas = table.column("formula").to_numpy(), len(footer["formulas"])
     if not n_formulas or ((numbers < 0) | (numbers >= n_formulas)).any():

@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastols.formula.design import Model
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
-from fastols.io.arrays import plain
+from fastols.io.columns import detached, table_of
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.refine import add_pairs, sum_gradients
 from fastols.kernels.simd.vectors import LANES, aligned
@@ -149,8 +149,10 @@ class Improver:
 
         def work(block: Block, _: None) -> pa.Table:
             rows = block.only(index.find(block.runs.keys) >= 0).positions
-            few, names = replace(block, rows=rows), block.table.column_names
-            return pa.Table.from_arrays([plain(few.column(name)) for name in names], names)
+            few = replace(block, rows=rows)
+            return table_of(
+                [detached(field, few.column(field.name)) for field in block.table.schema]
+            )
 
         table = pa.concat_tables(self.blocks.map("Finding rows", work))
         self.aside = groups, replace(self.blocks, data=replace(data.holding(table), subset=None))

@@ -181,3 +181,18 @@ def test_pyspark_is_imported_late_and_its_absence_is_explained():
     script = "import sys, fastols; assert 'pyspark' not in sys.modules; "
     result = run_python("-c", script + "sys.modules['pyspark'] = None; fastols.spark")
     assert 'pip install ".[spark]"' in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "GMT+8"])
+def test_a_time_with_no_zone_is_in_the_sessions(spark, zone):
+    hours = pa.array((19_723 * 24 + np.arange(48)) * 3600 * 10**6, pa.timestamp("us", "UTC"))
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        frame = distributed(spark, pa.table({"t": hours, "y": np.arange(48.0)}))
+        fit = fastols.spark.ols("y ~ 1", frame, subset="t >= '2024-01-02'").collect()
+        assert (
+            fit.glance()["nobs"].to_pylist() == [frame.filter("t >= '2024-01-02'").count()] != [24]
+        )
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", before)

@@ -231,9 +231,9 @@ def test_predict_flags():
         (lambda d: d.drop(columns="x"), "no column 'x'"),
         (lambda d: d.astype({"x": str}), "'x' holds text"),
         (lambda d: d.assign(x=pd.Timestamp(2024, 1, 1)), "'x' holds dates"),
-        (lambda d: d.assign(f=1), "'f' holds numbers"),
+        (lambda d: d.assign(f=1), "'f' cannot be matched"),
         (lambda d: d.drop(columns="w"), "needs the column 'w'"),
-        (lambda d: d.assign(g=[[1]] * 30), "key 'g'"),
+        (lambda d: d.assign(g=[[1]] * 30), "'g' holds objects"),
     ],
 )
 def test_bad_new_data(change, message):

@@ -182,7 +182,8 @@ def test_many_rolling_groups_give_their_median_and_range(gapminder):
 
 @pytest.mark.parametrize("order_by", [None, "day", "time", "g"])
 def test_rolling_takes_any_order_and_a_filter(order_by):
-    fit = fastols.rolling("y ~ x", DATA, window=5, order_by=order_by, by="h", subset="id != 7")
+    data = pa.table(DATA).to_pandas().astype({"g": pd.CategoricalDtype(ordered=True)})
+    fit = fastols.rolling("y ~ x", data, window=5, order_by=order_by, by="h", subset="id != 7")
     figure = fit.filter(h=False).plot()
     assert [len(line.get_xdata()) for line in figure.axes[0].lines] == [29]
     assert "False" in texts(figure)
