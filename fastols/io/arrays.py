@@ -24,12 +24,14 @@ _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Whether a type is text, in any layout."""
     return (
         pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
     )
 
 
 def is_ordered(kind: pa.DataType) -> bool:
+    """Whether a type is labels with an order of their own."""
     return pa.types.is_dictionary(kind) and kind.ordered
 
 
@@ -172,6 +174,7 @@ def from_constants(constants: Sequence[Any]) -> pa.Array:
 
 @lru_cache(maxsize=64)
 def from_texts(texts: tuple[str, ...]) -> pa.Array:
+    """An array of some Python strings."""
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]

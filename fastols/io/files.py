@@ -135,6 +135,8 @@ def _widened(column: pa.Array, kind: pa.DataType) -> pa.Array:
 class _Columnar(Source):
     """Parquet and Arrow files."""
 
+    columnar = True
+
     def __init__(self, files: Sequence[File]) -> None:
         self.files, self.paths = files, [file.path for file in files]
         stored = dict.fromkeys(name for file in files for name in _describe(file)[0].names)

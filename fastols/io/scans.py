@@ -46,6 +46,7 @@ class Scan:
 
     @classmethod
     def of(cls, table: pa.Table) -> "Scan":
+        """The scan of a table in memory."""
         return cls(table.schema, lambda size: [table], table.num_rows, table)
 
     def blocks(self, size: int, ordered: Sequence[str] = ()) -> Iterator[pa.Table]:
@@ -97,8 +98,11 @@ def _pieces(table: pa.Table, size: int) -> Iterator[pa.Table]:
 
 
 class Source(ABC):
+    """A table of any kind, whose columns can be scanned."""
+
     container = "arrow"  # The type of table that results come in.
     rereadable = True
+    columnar = False  # Whether it stores its types, and gives fewer columns sooner.
     index: Any = None  # A pandas frame's.
     paths: Sequence[str] = ()  # The files that it reads.
     names: tuple[str, ...]

@@ -41,6 +41,8 @@ def _gone(name: str) -> DataError:
 
 
 class _Arrow(Source):
+    """An Arrow table or batch."""
+
     def __init__(self, data: pa.Table | pa.RecordBatch) -> None:
         self.table = data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
         self.names = tuple(data.schema.names)
@@ -51,6 +53,8 @@ class _Arrow(Source):
 
 
 class _Arrays(Source):
+    """A dict of arrays, in which a 2-D array supplies a column for each of its own."""
+
     def __init__(self, data: Mapping[Any, Any]) -> None:
         self.data = data
         self.places: dict[str, tuple[Any, int | None]] = {}
@@ -100,6 +104,8 @@ def _by_columns(matrix: Any) -> Any:
 
 
 class _Pandas(Source):
+    """A pandas frame."""
+
     container = "pandas"
 
     def __init__(self, frame: Any) -> None:
@@ -134,6 +140,8 @@ class _Pandas(Source):
 
 
 class _Polars(Source):
+    """An eager Polars frame."""
+
     container = "polars"
 
     def __init__(self, frame: Any) -> None:
@@ -149,6 +157,10 @@ class _Polars(Source):
 
 
 class _Dataset(Source):
+    """A PyArrow dataset."""
+
+    columnar = True
+
     def __init__(self, dataset: Any) -> None:
         self.dataset, self.names = dataset, tuple(dataset.schema.names)
         self.paths = getattr(dataset, "files", ())

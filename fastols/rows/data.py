@@ -57,12 +57,11 @@ class Data:
         return replace(self, source=open_source(table), scan=scan, ordered=())
 
     def ungrouped(self, columns: Sequence[str] | None = None) -> "Data":
-        """The same rows with no groups, and from files only the given columns."""
-        if columns is None or self.scan.table is not None:
+        """The same rows with no groups, and from columnar files only the given columns."""
+        if columns is None or not self.source.columnar:
             return replace(self, by=())
         names = list(dict.fromkeys([*columns, *(self.subset.columns() if self.subset else ())]))
-        labels = [name for name in self.wanted.labels if name in names]
-        return Data.open(self.source, Wanted(names, self.wanted.keys, labels), (), self.subset)
+        return Data.open(self.source, Wanted(names), (), self.subset)
 
     @property
     def key_categories(self) -> list[pa.Array | None]:

@@ -39,6 +39,7 @@ def addresses_in_place(table: pa.Table, names: Sequence[str]) -> Ints:
 
 
 def address_of(values: np.ndarray) -> int:
+    """Where an array's first value is in memory."""
     return values.__array_interface__["data"][0]
 
 

@@ -15,7 +15,7 @@ from fastols.formula.design import Input, Levels, presence
 from fastols.formula.expressions import LEARNT
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-from fastols.io.arrays import canonical, from_constants, from_numpy, plain
+from fastols.io.arrays import canonical, flags_of, from_constants, from_numpy, plain
 from fastols.io.known import Known
 from fastols.io.values import family_of
 from fastols.kernels.compiler import Floats, Ints
@@ -25,6 +25,8 @@ from fastols.rows.expressions import Evaluator
 
 
 class Inputs(Evaluator):
+    """The inputs of a design on one block, in run order, each computed once and kept alive."""
+
     def __init__(
         self,
         block: Block,
@@ -104,14 +106,18 @@ class Inputs(Evaluator):
         levels = self.levels[factor]
         values = self.factor_values(factor, logical=bool(levels) and isinstance(levels[0], bool))
         codes = level_codes(values, levels, factor)
-        if self.strict and factor.levels is not None and codes.null_count:
-            strays = canonical(values).filter(codes.is_null()).drop_null()
-            if len(strays):
+        numbers = doubles(codes)
+        if self.strict and codes.null_count > values.null_count:
+            strays = flags_of(codes.is_null()) & flags_of(canonical(values).is_valid())
+            if factor.levels is not None and strays.any():
+                stray = canonical(values)[int(strays.argmax())].as_py()
                 raise DataError(
-                    f"{shorten(strays[0].as_py())} is not among the levels of {shorten(factor.label)}. "
+                    f"{shorten(stray)} is not among the levels of {shorten(factor.label)}. "
                     "Add it to levels=, or leave its rows out with subset=."
                 )
-        return self.in_runs(doubles(codes)) if factor.expression.kind == "name" else doubles(codes)
+            # Such a row is usable only if the data changed after its levels were found.
+            numbers[strays] = np.inf
+        return self.in_runs(numbers) if factor.expression.kind == "name" else numbers
 
 
 def level_codes(values: pa.Array, levels: tuple[Any, ...], factor: Variable) -> pa.Array:

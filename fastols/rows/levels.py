@@ -50,6 +50,7 @@ class Usable:
         self.sides = [side for formula in formulas for side in formula.each.values()]
 
     def rows(self, inputs: Inputs) -> Flags:
+        """Which of a block's rows are usable."""
         usable = np.ones(inputs.block.size, np.bool_)
         for node in self.nodes:
             usable &= ~np.isnan(inputs[node])
@@ -98,6 +99,7 @@ def distinct_values(
 
 
 def too_many(found: Iterable[Sequence[Any]]) -> bool:
+    """Whether any factor has more levels than a design can hold."""
     return any(len(values) > MAX_COLUMNS + 2 for values in found)
 
 
@@ -202,6 +204,7 @@ def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:
 
 
 def with_baseline(levels: Sequence[Any], baseline: Any) -> tuple[Any, ...]:
+    """Levels, with one moved to the front."""
     return (baseline, *(level for level in levels if level != baseline))
 
 
