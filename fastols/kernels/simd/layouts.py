@@ -176,15 +176,21 @@ def interleave(address: int, starts: Vector, stride: int, sizes: Vector, out: Ve
     """Give each lane its own number of doubles, from its start × stride on. Zeros follow them."""
 
     def own(lane: int, k: int) -> Vector:
-        at = lane_index(starts, lane) * stride + k
-        prefetch(address, at + max(_AHEAD, 2 * LANES * stride))
-        return load(address, at, first_lanes(lane_index(sizes, lane) - k))
+        return _of_lane(address, starts, stride, sizes, lane, k)
 
     for k in range(0, most(sizes), LANES):
         low = own(0, k), own(1, k), own(2, k), own(3, k)
         block = transposed((*low, own(4, k), own(5, k), own(6, k), own(7, k)))
         for lane in range(LANES):
             store(address_of(out), (k + lane) * LANES, first_lanes(LANES), block[lane])
+
+
+@routine
+def _of_lane(address: int, starts: Vector, stride: int, sizes: Vector, lane: int, k: int) -> Vector:
+    """Eight of one lane's doubles, from its k-th on."""
+    at = lane_index(starts, lane) * stride + k
+    prefetch(address, at + max(_AHEAD, 2 * LANES * stride))
+    return load(address, at, first_lanes(lane_index(sizes, lane) - k))
 
 
 @routine
