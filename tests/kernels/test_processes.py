@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fastols.kernels.compiler import cache_folders
+from fastols.kernels.cache import cache_folders
 from tests.support import DATA, ROOT, run_python
 
 pty = pytest.importorskip("pty", reason="These need a POSIX system")
@@ -99,7 +99,7 @@ import pathlib, sys
 from fastols.kernels.solver import solve_models
 if len(sys.argv) > 1:  # An upgrade, after the import.
     pathlib.Path(sys.argv[1]).write_text("")
-print(solve_models.__closure__[0].cell_contents[0]._cache.source_hash.hex())
+print(solve_models.__closure__[0].cell_contents[0]._cache.edition)
 """
 
 
@@ -167,18 +167,38 @@ def test_a_read_only_install_and_home(tmp_path):
     assert not list(tmp_path.rglob("*.kernel"))
 
 
-def test_compile_leaves_nothing_to_compile():
-    assert "The kernels are compiled" in run_python("-m", "fastols", "compile").stdout
-    # Other tests fill the same cache, so once the warm-up is over that is closed too.
+def test_compile_says_if_it_has_nowhere_to_write(tmp_path):
+    (tmp_path / "file").touch()
     script = """
-import gc, sys, fastols, numba, pyarrow.parquet as pq
+import pathlib, sys, numpy
 from fastols.api import warmup
-from fastols.kernels import compiler
-warmup.warm_up()
+from fastols.kernels.cache import Team
+from fastols.kernels.moves import find_doubles
+warmup.EXERCISES[0] = lambda: find_doubles(0, 0, numpy.zeros(0, int))
+warmup._attempt(0, Team(pathlib.Path(sys.argv[1]), portable=False))
+"""
+    result = run_python("-c", script, tmp_path, env=environment(NUMBA_CACHE_DIR=tmp_path / "file"))
+    assert "DataError: No cache folder can be written" in result.stderr
+
+
+def test_compile_leaves_nothing_to_compile():
+    result = run_python("-m", "fastols", "compile", "--this-machine")
+    assert "The kernels are compiled" in result.stdout, result.stderr
+    assert re.search(r"^1 of (\d+) steps.*^\1 of \1 steps", result.stderr, re.M | re.DOTALL)
+    # Other tests fill the same cache, so once the exercises are over that is closed too.
+    script = """
+import gc, importlib, pkgutil, sys, fastols, numba, pyarrow.parquet as pq
+from fastols.api.warmup import EXERCISES
+from fastols.kernels.cache import DiskCache
+for exercise in EXERCISES:
+    exercise()
+for module in pkgutil.walk_packages(fastols.kernels.__path__, "fastols.kernels."):
+    importlib.import_module(module.name)
 kernels = [one for one in gc.get_objects() if isinstance(one, numba.core.dispatcher.Dispatcher)]
-kernels = [one for one in kernels if isinstance(one._cache, compiler._DiskCache)]
-assert kernels and not [one._cache.name for one in kernels if len(one.signatures) != 1]
-compiler._DiskCache.load_overload = None
+kernels = [one for one in kernels if isinstance(one._cache, DiskCache)]
+missed = [one._cache.edition for one in kernels if len(one.signatures) != 1]
+assert kernels and not missed, missed
+DiskCache.load_overload = None
 data, y = pq.read_table(sys.argv[1]), "body_mass_g ~ "
 for vcov in ("HC3", fastols.Cluster("island"), fastols.DriscollKraay(2, "year"), "classical"):
     fit = fastols.ols(y + "sex * bill_depth_mm", data, by="species", weights="year", vcov=vcov)
