@@ -13,7 +13,6 @@ import numpy as np
 
 from fastols.api.regression import ols, select_terms
 from fastols.api.windows import rolling
-from fastols.errors import DataError
 from fastols.estimators.robust import Cluster
 from fastols.kernels.cache import ClaimedError, DiskCache, Team, holding_folder, remove_old_entries
 from fastols.machine import default_threads, memory_limit
@@ -81,6 +80,4 @@ def _attempt(number: int, team: Team) -> Path | None:
     except ClaimedError:
         time.sleep(_PAUSE)
         return None
-    if (folder := holding_folder()) is None:
-        raise DataError("No cache folder can be written. Set NUMBA_CACHE_DIR to one that can.")
-    return folder
+    return holding_folder()

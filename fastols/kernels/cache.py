@@ -22,13 +22,15 @@ import numpy as np
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
+from fastols.errors import DataError
 from fastols.kernels.processors import levels, runnable_levels
 
 _DAY = 86_400
 _KEPT_FOR = 35 * _DAY  # So a monthly job keeps its entries.
+_NO_FOLDER = "No cache folder can be written. Set NUMBA_CACHE_DIR to one that can."
 
 _editions: set[str] = set()  # Of this installation's kernels.
-_folders_used: list[Path | None] = []
+_folders_used: list[Path] = []
 
 
 class ClaimedError(Exception):
@@ -60,9 +62,9 @@ def cache_folders() -> list[Path]:
     return [own, *([Path(home, "fastols")] if os.path.isabs(home) else [])]
 
 
-def holding_folder() -> Path | None:
-    """Where this process last found or stored a kernel, unless one could not be stored."""
-    return None if None in _folders_used else next(reversed(_folders_used), None)
+def holding_folder() -> Path:
+    """Where this process last found or stored a kernel."""
+    return _folders_used[-1]
 
 
 @cache
@@ -101,7 +103,8 @@ def _read(name: str) -> bytes | None:
     return None
 
 
-def _write(name: str, contents: bytes) -> None:
+def _write(name: str, contents: bytes) -> bool:
+    """Store an entry. Returns whether any folder allowed it."""
     for folder in cache_folders():
         draft = folder / f"{uuid.uuid4().hex}.kernel"  # If a kill leaves it, it goes when old.
         with contextlib.suppress(OSError):
@@ -113,8 +116,8 @@ def _write(name: str, contents: bytes) -> None:
                 draft.unlink(missing_ok=True)
             _folders_used.append(folder)
             remove_old_entries(folder)
-            return
-    _folders_used.append(None)
+            return True
+    return False
 
 
 def _digest(*things: object) -> str:
@@ -162,7 +165,9 @@ class DiskCache(NullCache):
             if level:
                 machine, module = compiled.library.for_level(level)
                 code = machine.emit_object(module)
-            _write(name, numba.core.serialize.dumps(((title, form, (code, bitcode)), *rest)))
+            contents = numba.core.serialize.dumps(((title, form, (code, bitcode)), *rest))
+            if not _write(name, contents) and self.team:
+                raise DataError(_NO_FOLDER)
 
     def _levels_wanted(self, codegen: Any) -> list[str]:
         return levels(codegen) if self.team and self.team.portable else []

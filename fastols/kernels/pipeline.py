@@ -17,7 +17,7 @@ from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.typed_passes import IRLegalization, NativeLowering, NopythonRewrites
-from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global
 from numba.core.untyped_passes import InlineClosureLikes
 
 from fastols.kernels.lowering import Lowering
@@ -135,19 +135,22 @@ def register_routine(function: Callable[..., Any]) -> None:
         return numba.njit(pipeline_class=_RoutineCompiler, **options)(function)._compiler
 
     @cache
-    def compiled(arguments: tuple[Any, ...]) -> Any:
+    def described(arguments: tuple[Any, ...]) -> Any:
+        """Compile for some types, and keep only what a caller needs."""
         result = compiler().compile(arguments, None)
         result.target_context.insert_user_function(result.fndesc, result.fndesc, [result.library])
-        return result
+        result.fndesc.typemap = result.fndesc.calltypes = None
+        return result.fndesc
 
     class Template(AbstractTemplate):
         key, prefer_literal = staticmethod(function), False
 
         def generic(self, arguments: Any, keywords: Any) -> Any:
             parameters, arguments = compiler().fold_argument_types(arguments, keywords)
-            return compiled(tuple(arguments)).signature.replace(pysig=parameters)
+            returned = described(tuple(arguments)).restype
+            return Signature(returned, tuple(arguments), None, parameters)
 
         def get_impl_key(self, signature: Any) -> Any:
-            return compiled(signature.args).fndesc
+            return described(signature.args)
 
     infer_global(function, numba.types.Function(Template))
