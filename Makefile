@@ -9,7 +9,7 @@ demo: .venv/.has-core
 	@$(BIN)/fastols fit data/gapminder.parquet 'lifeExp ~ year + log(gdpPercap)' --by country --table coef
 
 test: .venv/.has-test
-	$(BIN)/fastols compile
+	$(BIN)/fastols compile --this-machine
 	$(BIN)/pytest -n auto -rs
 
 # Kernels index unchecked. This compiles them again with checks.

@@ -23,12 +23,15 @@ fit = fastols.ols("y ~ x", {"x": x, "y": y})
 fit.tidy(), fit.glance()
 """
 
-MESSY_FIT = """
+MESSY_ROWS = """
 import fastols, numpy, pyarrow
 rng = numpy.random.default_rng(0)
 g = rng.zipf(1.3, 30_000).astype(str)
 x, y = rng.standard_normal((2, len(g)))
-fit = fastols.ols("y ~ x", {"g": g, "x": pyarrow.array(x, mask=x > 2), "y": y}, by="g")
+rows = {"g": g, "x": pyarrow.array(x, mask=x > 2), "y": y}
+"""
+MESSY_FIT = f"""{MESSY_ROWS}
+fit = fastols.ols("y ~ x", rows, by="g")
 fit.tidy(), fit.glance()
 """
 POLARS_SCRIPT = """
@@ -134,4 +137,12 @@ def test_warm_start(benchmark):
 )
 def test_cold_start(benchmark, scratch, script, note):
     benchmark.pedantic(partial(python, "-c", script, NUMBA_CACHE_DIR=str(scratch)), rounds=1)
-    record(benchmark, f"First fit ever, compiling: {note}", benchmark.stats["median"], 15, " s")
+    record(benchmark, f"First fit ever, compiling: {note}", benchmark.stats["median"], 10, " s")
+
+
+def test_cold_prediction(benchmark, scratch):
+    path = str(scratch / "model.parquet")
+    python("-c", f"{MESSY_FIT}fit.save({path!r})")
+    script = f"{MESSY_ROWS}fastols.load({path!r}).predict(rows, 'prediction')"
+    benchmark.pedantic(partial(python, "-c", script, NUMBA_CACHE_DIR=str(scratch)), rounds=1)
+    record(benchmark, "First `load` and `predict`, compiling", benchmark.stats["median"], 10, " s")

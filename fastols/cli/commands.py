@@ -172,8 +172,12 @@ def report(
 
 
 @app.command("compile")
-def compile_kernels() -> None:
+def compile_kernels(
+    this_machine: Annotated[
+        bool, typer.Option("--this-machine", help="Save time by leaving out other processors.")
+    ] = False,
+) -> None:
     """Compile every kernel into the cache, as a container build should."""
     from fastols.api.warmup import warm_up
 
-    print(f"The kernels are compiled, in {warm_up()}.")
+    print(f"The kernels are compiled, in {warm_up(portable=not this_machine)}.")
