@@ -17,6 +17,7 @@ class CodedTerm:
 
     @property
     def label(self) -> str:
+        """Its name in tables."""
         return term_label(self.variables)
 
     @property
@@ -29,8 +30,9 @@ INTERCEPT = CodedTerm((), frozenset(), frozenset())
 
 
 def code_terms(formula: Formula, factors: Collection[Variable]) -> list[CodedTerm]:
-    """A factor loses its first level if the term without it is empty or inside an earlier term.
+    """A formula's terms, with the coding of their factors.
 
+    A factor loses its first level if the term without it is empty or inside an earlier term.
     With no intercept, the first factor keeps all its levels.
     """
     coded = []

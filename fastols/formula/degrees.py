@@ -6,12 +6,11 @@ from collections.abc import Sequence
 
 from fastols.errors import FormulaError, shorten, suggest
 from fastols.formula.coding import CodedTerm
+from fastols.formula.constants import literal
 from fastols.formula.design import Column, Model
-from fastols.formula.expressions import literal
+from fastols.formula.functions import function_of
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
-
-_AFFINE = ("I", "center", "scale", "microseconds")
 
 
 def find_predictor(model: Model, name: str) -> Node:
@@ -46,15 +45,15 @@ def _degree(node: Node | Variable, x: Node) -> float:
         return 0
     operators = set(node.operators)
     if (
-        node.calls(*_AFFINE, "orthogonal")
+        function_of(node).degree
         or node.value in ("-", "+")
         or (operators and operators <= {"+", "-"})
     ):
         return max(inner)
-    if node.kind == "pick":
-        return inner[0] * (int(node.value) + 1)  # type: ignore[arg-type]
+    if node.kind == "pick":  # Only a "rising" function has a finite degree.
+        return inner[0] * (int(node.value) + 1)
     if operators == {"^"} and literal(node.children[1]) in range(1, 1000):
-        return inner[0] * int(node.children[1].value)  # type: ignore[arg-type]
+        return inner[0] * int(node.children[1].value)
     if operators and all(
         op == "*" or (op == "/" and not d) for op, d in zip(node.operators, inner[1:], strict=True)
     ):
@@ -71,10 +70,10 @@ def powers_in(term: CodedTerm) -> Counter[Node | Variable]:
 
 
 def _powers(node: Node) -> Counter[Node | Variable]:
-    if node.calls(*_AFFINE):
+    if function_of(node).degree == "affine":
         return _powers(node.children[0])
     if node.operators == ("^",) and literal(node.children[1]) in range(1, 1000):
-        power = int(node.children[1].value)  # type: ignore[arg-type]
+        power = int(node.children[1].value)
         return Counter({base: count * power for base, count in _powers(node.children[0]).items()})
     if set(node.operators) == {"*"}:
         return sum((_powers(child) for child in node.children if child.columns()), Counter())
@@ -82,6 +81,6 @@ def _powers(node: Node) -> Counter[Node | Variable]:
 
 
 def hierarchy(terms: Sequence[CodedTerm]) -> list[list[bool]]:
-    """[t][u] says that term u is a main effect or a lower power within term t."""
+    """Which terms hold which: [t][u] says that term u is a main effect or a lower power within term t."""
     powers = list(map(powers_in, terms))
     return [[inner < outer for inner in powers] for outer in powers]

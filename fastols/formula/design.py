@@ -11,7 +11,9 @@ import numpy as np
 
 from fastols.errors import DataError, shorten
 from fastols.formula.coding import INTERCEPT, CodedTerm, code_terms
-from fastols.formula.expressions import LEARNT, NUMERIC, Kinds, kind_of, require_number
+from fastols.formula.expressions import NUMERIC, Kinds, kind_of, require_number
+from fastols.formula.functions import learnt_calls, why_not_learnt
+from fastols.formula.functions.elementwise import in_microseconds, presence
 from fastols.formula.syntax import Node
 from fastols.formula.terms import EACH_PREDICTOR, Formula
 from fastols.formula.variables import Variable
@@ -34,6 +36,8 @@ Column = tuple[Part, ...]
 
 
 class Coefficient(NamedTuple):
+    """A coefficient's name, its term, and the column that it multiplies."""
+
     name: str
     term: CodedTerm
     column: Column  # Empty for the intercept.
@@ -53,6 +57,7 @@ class Design:
 
     @cached_property
     def position(self) -> dict[Column, int]:
+        """Where each column stands in a state."""
         return {column: index for index, column in enumerate(self.columns + self.raw)}
 
     @cached_property
@@ -84,14 +89,13 @@ class Design:
         return variants // stride % len(self.each[side])
 
     def alternatives(self, side: str, variants: Sequence[int]) -> list[Node]:
+        """The expression that each of some variants puts in a side's placeholder."""
         return [self.each[side][k] for k in self.choices(side, np.array(variants, int)).tolist()]
 
     @cached_property
     def learnt(self) -> list[Node]:
         """The transforms that are learnt from each group's rows, innermost first."""
-        nodes = [node for node in self.inputs if isinstance(node, Node) and node.children]
-        found = (part for node in nodes for part in node.walk() if part.calls(*LEARNT))
-        return list(dict.fromkeys(found))
+        return learnt_calls(one for one in self.inputs if isinstance(one, Node) and one.children)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,10 +110,12 @@ class Model:
 
     @cached_property
     def names(self) -> list[str]:
+        """Those of the coefficients."""
         return [coefficient.name for coefficient in self.coefficients]
 
     @property
     def response(self) -> Column:
+        """The column that the coefficients are fitted to."""
         return (Part(self.formula.response.expression),)
 
     @cached_property
@@ -136,7 +142,7 @@ class Model:
         return members
 
     def sum_by_term(self, values: np.ndarray) -> np.ndarray:
-        """From (models, coefficients) to (models, terms). A product would leave BLAS threads spinning."""
+        """Sums of (models, coefficients) by term. A product would leave BLAS threads spinning."""
         sums = np.zeros((len(self.terms), len(values)))
         for place, members in enumerate(self.members.values()):
             if members:
@@ -145,6 +151,7 @@ class Model:
 
     @cached_property
     def factors(self) -> list[Variable]:
+        """The variables that are coded by levels."""
         return [one for one in self.formula.variables if one in self.design.levels]
 
     @cached_property
@@ -169,7 +176,7 @@ class Model:
 
 
 def _is_time(value: Input) -> bool:
-    return isinstance(value, Node) and value.calls("microseconds")
+    return isinstance(value, Node) and any(value == in_microseconds(x) for x in value.children)
 
 
 def find_factors(formula: Formula, kinds: Kinds) -> list[Variable]:
@@ -186,10 +193,8 @@ def find_factors(formula: Formula, kinds: Kinds) -> list[Variable]:
 def _check_alternative(node: Node, kinds: Kinds) -> None:
     if kind_of(node, kinds) in ("text", "other"):
         raise node.span.error(f"each(…) takes numbers, and {shorten(node.label)} is not numeric.")
-    if any(part.calls(*LEARNT) for part in node.walk()):
-        raise node.span.error(
-            "each(…) cannot hold center() or scale(). Apply it to the data first."
-        )
+    for call in learnt_calls([node]):
+        raise call.span.error(why_not_learnt(call, "each(…) learns nothing"))
 
 
 def build_models(
@@ -221,16 +226,12 @@ def build_models(
     ]
 
 
-def presence(name: str) -> Node:
-    """An input that is 0, or NaN where a column of any type is null."""
-    return Node("call", "presence", (Node("name", name),))
-
-
 def _is_placeholder(value: Input) -> bool:
     return isinstance(value, Node) and value.kind == "each"
 
 
 def varies(column: Column) -> bool:
+    """Whether a column changes with each(…)."""
     return any(_is_placeholder(part.input) for part in column)
 
 
@@ -247,6 +248,7 @@ def new_design(
     each: Mapping[str, Sequence[Node]],
     required: Sequence[str] = (),
 ) -> Design:
+    """The design of some columns, without repeats, and of the inputs that they need."""
     distinct = dict.fromkeys(sorted(columns, key=varies) if each else columns)
     extra = tuple(column for column in dict.fromkeys(raw) if column not in distinct)
     weight = None if weights is None else Node("name", weights)
@@ -284,7 +286,7 @@ def check_width(terms: Sequence[CodedTerm], n_levels: Mapping[Variable, int]) ->
     """Refuse a design that is too wide, before any of its columns is listed."""
     widths = [
         math.prod(
-            max(0, n_levels.get(one, one.degree) - (one in term.contrasted))
+            max(0, n_levels.get(one, one.width) - (one in term.contrasted))
             for one in term.variables
         )
         for term in terms
@@ -333,6 +335,6 @@ def _parts(
 
 
 def level_label(level: Any) -> str:
-    """A whole number is spelt alike whether its column holds integers or floats."""
+    """A level as text. A whole number is spelt alike whether its column holds integers or floats."""
     whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e16
     return str(int(level) if whole else level)

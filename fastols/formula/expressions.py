@@ -1,55 +1,31 @@
 """What an expression may contain, and the kind of value that it gives."""
 
 from collections.abc import Mapping
-from typing import Literal
+from itertools import chain, repeat
 
-from fastols.errors import shorten, suggest
+from fastols.errors import shorten
+from fastols.formula.constants import literal, literals
+from fastols.formula.functions import function_of
+from fastols.formula.functions.entries import Kind, Operand
 from fastols.formula.syntax import COMPARISONS, Node
 
-# ``single`` is a float32 column, and ``time`` a timestamp or duration: numbers with a history.
-Kind = Literal["number", "single", "time", "logical", "text", "other"]
 Kinds = Mapping[str, Kind]
 NUMERIC = ("number", "single", "time")
 
-MATH = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos")
-LEARNT = ("center", "scale", "orthogonal")
-FACTORS = ("factor", "as.factor", "C")
-_WHOLE_TERMS = (*FACTORS, "poly", "each", "cbind")
-_FUNCTIONS = (*MATH, "center", "scale", "I", "is.na")
 
-Literal_ = str | float | bool
-
-
-def literal(node: Node) -> Literal_ | None:
-    """The value of a number, with its sign, or of quoted text, TRUE or FALSE."""
-    if node.kind == "unary" and node.value == "-" and node.children[0].kind == "number":
-        return -node.children[0].value  # type: ignore[operator]
-    return node.value if node.kind in ("number", "text", "logical") else None  # type: ignore[return-value]
-
-
-def literals(node: Node) -> tuple[Literal_, ...]:
-    """The values of ``c(1, 2)``, ``["a", "b"]`` or one bare value."""
-    values = []
-    for child in node.children if node.calls("c") else (node,):
-        if (value := literal(child)) is None:
-            raise child.span.error("Expected a number or quoted text, as in c(1, 2) or ['a', 'b'].")
-        values.append(value)
-    return tuple(values)
-
-
-def is_condition(node: Node) -> bool:
-    """Whether a node is a comparison, or a test for nulls."""
-    return node.calls("is.na") or not {*COMPARISONS, "%in%"}.isdisjoint(node.operators)
+def is_comparison(node: Node) -> bool:
+    """Whether a node compares two values, or one with a list."""
+    return not {*COMPARISONS, "%in%"}.isdisjoint(node.operators)
 
 
 def kind_of(node: Node, kinds: Kinds) -> Kind:
-    """Check an expression against the kinds of its columns, and give its own kind."""
+    """The kind of a bound expression's value. Raises if it does not suit its columns' kinds."""
     match node.kind:
         case "name":
             return kinds[str(node.value)]
         case "number" | "text" | "logical":
             return node.kind
-        case "call":
+        case "call" if not node.calls("c"):
             return _kind_of_call(node, kinds)
         case "unary":
             _require("logical" if node.value == "!" else "number", node.children[0], kinds)
@@ -71,34 +47,31 @@ def _check(wanted: Kind, kind: Kind, node: Node) -> None:
 
 
 def require_number(node: Node, kinds: Kinds) -> None:
+    """Raise unless an expression is a number or a condition."""
     _require("number", node, kinds)
 
 
 def require_condition(node: Node, kinds: Kinds) -> None:
+    """Raise unless an expression is a condition."""
     _require("logical", node, kinds)
 
 
 def _kind_of_call(node: Node, kinds: Kinds) -> Kind:
-    function = str(node.value)
-    if function in _WHOLE_TERMS:
-        raise node.span.error(f"{function}() must be a term of its own, not part of an expression.")
-    if function not in _FUNCTIONS:
-        hint = suggest(function, _FUNCTIONS + _WHOLE_TERMS)
-        raise node.span.error(f"Unknown function {shorten(function)}. {hint}")
-    if len(node.children) != 1:
-        raise node.span.error(f"{function}() takes one argument.")
-    inner = kind_of(node.children[0], kinds)
-    if function == "is.na" and (inner != "text" or node.children[0].kind == "name"):
-        return "logical"
-    _check("number", inner, node.children[0])
-    return "logical" if (function, inner) == ("I", "logical") else "number"
+    function, found = function_of(node), []
+    wanted = [one.kind for one in function.arguments if isinstance(one, Operand)]
+    operands = (child for child in node.children if child.kind != "option")
+    for child, kind in zip(operands, chain(wanted, repeat(wanted[-1])), strict=False):
+        found.append(kind_of(child, kinds))
+        if kind != "any":
+            _check(kind, found[-1], child)
+    return function.gives(found)
 
 
 def _kind_of_chain(node: Node, kinds: Kinds) -> Kind:
     operator = node.operators[0]
     if {":", "~"} & set(node.operators):
         raise node.span.error(f"{operator!r} has no meaning inside an expression. Multiply with *.")
-    if operator in COMPARISONS or "%in%" in node.operators:
+    if is_comparison(node):
         _check_comparison(node, kinds)
         return "logical"
     wanted: Kind = "logical" if operator in "&|" else "number"

@@ -21,6 +21,7 @@ class Restriction(NamedTuple):
 
 
 def read_hypotheses(texts: Sequence[str], model: Model) -> list[Restriction]:
+    """The restrictions that some hypotheses put on a model's coefficients."""
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('Give hypotheses as text, as in wald_test("x = z") or wald_test("g").')
     return [restriction for text in texts for restriction in _read(text, model)]
@@ -63,7 +64,7 @@ def _add(a: _Linear, b: _Linear, sign: float) -> _Linear:
 
 def _linear(node: Node, names: list[str]) -> _Linear:
     if node.kind == "number":
-        return {None: float(node.value)}  # type: ignore[arg-type]
+        return {None: float(node.value)}
     if node.kind == "name" and node.value in names:
         return {names.index(str(node.value)): 1.0}
     if node.kind == "unary" and node.value != "!":

@@ -8,6 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from fastols.errors import DataError, shorten, suggest
+from fastols.formula.functions import find_entry
+from fastols.formula.functions.arguments import match_arguments
+from fastols.formula.functions.entries import Function
 from fastols.formula.syntax import Node
 
 
@@ -71,16 +74,25 @@ class Names:
         return list(filter(re.compile(fnmatch.translate(pattern)).match, self.columns))
 
     def bind(self, node: Node) -> Node:
-        """The expression with every name spelt as in the table."""
+        """The expression with its names spelt as in the table, and its calls as in the registry."""
         node = _unquote(node)
         if node.kind == "name":
             try:
                 return Node("name", self.find(str(node.value)), (), node.span)
             except DataError as error:
                 raise node.span.error(str(error)) from None
-        if not node.children or node.kind == "keyword":
-            return node
+        if node.kind == "call" and not node.calls("c"):
+            return self._bind_call(node)
         return replace(node, children=tuple(map(self.bind, node.children)))
+
+    def _bind_call(self, call: Node) -> Node:
+        entry = find_entry(call)
+        if not isinstance(entry, Function):
+            raise call.span.error(
+                f"{call.value}() must be a term of its own, not part of an expression."
+            )
+        arguments = tuple(map(self.bind, match_arguments(entry, call)))
+        return Node("call", entry.name, arguments, call.span)
 
 
 def _unquote(node: Node) -> Node:

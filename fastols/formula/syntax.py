@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastols.errors import FormulaError, shorten
 
@@ -20,6 +20,7 @@ class Span(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The stretch itself."""
         return self.source[self.start : self.end]
 
     def error(self, message: str) -> FormulaError:
@@ -45,12 +46,12 @@ class Node:
     - ``unary``: the operator.
     - ``chain``: a tuple of operators of one precedence, which stand between the children.
       A long sum is thus one wide node, not a deep tree.
-    - ``each``, ``pick``: never parsed. The side of a placeholder, and the position of one
-      polynomial in its child's basis.
+    - ``each``, ``pick``, ``option``: never parsed. The side of a placeholder; the position of one
+      of the columns that its child gives; and the value of an argument that is not an expression.
     """
 
     kind: str
-    value: str | float | tuple[str, ...] = ""
+    value: Any = ""
     children: tuple["Node", ...] = ()
     span: Span = field(default=Span(), compare=False, repr=False)
 
@@ -61,9 +62,11 @@ class Node:
 
     @property
     def operators(self) -> tuple[str, ...]:
-        return self.value if isinstance(self.value, tuple) else ()
+        """Those of a chain."""
+        return self.value if self.kind == "chain" else ()
 
     def calls(self, *functions: str) -> bool:
+        """Whether this is a call of one of some functions."""
         return self.kind == "call" and self.value in functions
 
     def walk(self) -> Iterator["Node"]:
@@ -73,6 +76,7 @@ class Node:
         yield self
 
     def columns(self) -> list[str]:
+        """The names that it reads, with any repeats."""
         if self.kind == "name":
             return [str(self.value)]
         return [str(node.value) for node in self.walk() if node.kind == "name"]
@@ -104,6 +108,8 @@ _HINTS = {
 
 
 class _Token(NamedTuple):
+    """A word or a symbol."""
+
     kind: str
     text: str
     span: Span
@@ -122,6 +128,8 @@ def _tokens(source: str) -> Iterator[_Token]:
 
 
 class _Parser:
+    """A position among the tokens of one text."""
+
     def __init__(self, source: str) -> None:
         self.tokens = _tokens(source)
         self.last = self.next = next(self.tokens)
@@ -212,7 +220,7 @@ def _too_deep(span: Span) -> FormulaError:
 
 
 def parse(source: str) -> Node:
-    """Parse a formula or a condition."""
+    """The tree of a formula or a condition."""
     if len(source) > MAX_LENGTH:
         raise FormulaError("The formula is over 1 MB. Use '.' or each(\"pattern*\") to shorten it.")
     parser = _Parser(source)
@@ -227,7 +235,7 @@ def parse(source: str) -> Node:
 
 
 def quote(name: str) -> str:
-    """Spell a column's name so that it parses as that name."""
+    """A column's name, spelt so that it parses as that name."""
     if name.replace(".", "_").isidentifier() and name.isascii() and name[0] != ".":
         return f"`{name}`" if name in _LOGICALS else name
     return "`" + re.sub(r"([\\`])", r"\\\1", name) + "`"

@@ -44,14 +44,17 @@ class Formula:
 
     @cached_property
     def each_labels(self) -> dict[str, tuple[str, ...]]:
+        """The name of each alternative of each side."""
         return {side: tuple(node.label for node in nodes) for side, nodes in self.each.items()}
 
     @cached_property
     def variables(self) -> list[Variable]:
+        """The distinct variables on the right of '~'."""
         return list(dict.fromkeys(variable for term in self.terms for variable in term))
 
 
 def term_label(term: Term) -> str:
+    """A term's name in tables."""
     return ":".join(variable.label for variable in term)
 
 
@@ -62,7 +65,7 @@ def term_source(term: Term) -> str:
 
 @lru_cache(maxsize=64)
 def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = ()) -> Formula:
-    """Parse and expand a formula. ``roles`` are the columns that ``.`` and patterns leave out."""
+    """The formula that a text spells. ``roles`` are the columns that ``.`` and patterns leave out."""
     tree = parse(text)
     if tree.operators != ("~",):
         raise tree.span.error("A formula has one '~', as in 'y ~ x + z'.")
@@ -134,6 +137,8 @@ def _read_response(node: Node, names: Names) -> Variable:
 
 
 class _Expander:
+    """Turns the operators on the right of one formula into its terms."""
+
     def __init__(self, names: Names, taken: set[str]) -> None:
         self.names = names
         self.taken = taken  # The columns that "." leaves out.

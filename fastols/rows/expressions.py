@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastols.formula.constants import literal
 from fastols.formula.design import MICROSECONDS_A_DAY
-from fastols.formula.expressions import LEARNT, is_condition, literal
-from fastols.formula.syntax import COMPARISONS, Node
+from fastols.formula.expressions import is_comparison
+from fastols.formula.functions import function_of
+from fastols.formula.syntax import Node
 from fastols.io.arrays import canonical, flags_of
-from fastols.kernels.compiler import Floats
+from fastols.kernels.compiler import Flags, Floats
 from fastols.rows.blocks import Block
 from fastols.rows.comparisons import compare, unless_null
 from fastols.rows.doubles import permuted
@@ -49,7 +51,8 @@ class Evaluator:
         """Evaluates some ``nodes`` where columns have given values, and every condition holds."""
         evaluator = cls(block, learnt)
         parts = (part for node in nodes for part in node.walk())
-        evaluator.known = dict.fromkeys(filter(is_condition, parts), np.ones(block.size))
+        held = (part for part in parts if is_comparison(part) or function_of(part).reads_column)
+        evaluator.known = dict.fromkeys(held, np.ones(block.size))
         evaluator.known |= numbers
         return evaluator.value
 
@@ -65,21 +68,43 @@ class Evaluator:
         return self.known[node]
 
     def in_runs(self, values: Floats) -> Floats:
+        """Some values of the block's rows, put in run order."""
         order = self.block.runs.order
         return values if order is None else permuted(values, order)
 
     def operand(self, node: Node) -> Any:
+        """An expression's values, but one number for a literal, and its own value for an option."""
+        if node.kind == "option":
+            return node.value
         value = literal(node)
         return self.value(node) if value is None else np.float64(value)
+
+    def parameters(self, call: Node) -> list[Floats]:
+        """Each number that a call learnt from the row's group."""
+        return list(map(self.block.runs.spread, self.learnt[call].T))
+
+    def is_null(self, node: Node) -> Flags:
+        """Where a column of any type, or an expression, is null."""
+        if node.kind != "name":
+            return np.isnan(self.value(node))
+        missing, order = (
+            flags_of(canonical(self.block.column(node.value)).is_null()),
+            self.block.runs.order,
+        )
+        return missing if order is None else missing[order]
+
+    def microseconds(self, column: Node) -> Floats:
+        """A time, in microseconds."""
+        return self.block.numbers(column.value, MICROSECONDS_A_DAY)
 
     def _compute(self, node: Node) -> Any:
         if literal(node) is not None:
             return self.operand(node)
         if node.kind == "pick":
-            return self.value(node.children[0])[int(node.value)]  # type: ignore[arg-type]
+            return self.value(node.children[0])[node.value]
         if node.kind == "call":
-            return self._call(str(node.value), node)
-        if node.operators and node.operators[0] in (*COMPARISONS, "%in%"):
+            return function_of(node).evaluate(self, node)
+        if is_comparison(node):
             return compare(self, node)
         operands = list(map(self.operand, node.children))
         if node.kind == "unary":
@@ -94,23 +119,6 @@ class Evaluator:
                 result = unless_null(result, before, operand)
         return result
 
-    def _call(self, function: str, node: Node) -> Any:
-        argument = node.children[0]
-        if function in ("is.na", "presence") and argument.kind == "name":
-            values = self.block.column(str(argument.value))
-            missing = flags_of(canonical(values).is_null())
-            return self.in_runs(np.where(missing, 1.0 if function == "is.na" else np.nan, 0.0))
-        if function == "microseconds":
-            return self.block.numbers(str(argument.value), MICROSECONDS_A_DAY)
-        x = self.value(argument)
-        if function in LEARNT:
-            return _apply_learnt(
-                function, x, list(map(self.block.runs.spread, self.learnt[node].T))
-            )
-        if function in ("I", "is.na"):
-            return x if function == "I" else np.isnan(x).astype(float)
-        return getattr(np, function)(x)
-
 
 def _both(a: Floats, b: Floats) -> Floats:
     return np.where((a == 0) | (b == 0), 0.0, a * b)
@@ -118,22 +126,3 @@ def _both(a: Floats, b: Floats) -> Floats:
 
 def _either(a: Floats, b: Floats) -> Floats:
     return np.where((a == 1) | (b == 1), 1.0, a + b)
-
-
-def _apply_learnt(function: str, x: Floats, parameters: Sequence[Floats]) -> Any:
-    """``parameters`` are the mean's two parts, the spread, then a recurrence's α and β in turn."""
-    z = ((x - parameters[0]) - parameters[1]) / (1.0 if function == "center" else parameters[2])
-    if function != "orthogonal":
-        return z
-    # Orthonormal polynomials obey βₖ₊₁ qₖ₊₁ = (z − αₖ) qₖ − βₖ qₖ₋₁, from q₀ = 1 / √n.
-    basis, current = [], parameters[3]
-    before = beta_before = np.zeros_like(z)
-    for alpha, beta in zip(parameters[4::2], parameters[5::2], strict=True):
-        following = (z - alpha) * current - beta_before * before
-        before, current, beta_before = current, following / beta, beta
-        if not beta.all():
-            # Past the degree that a group's distinct values allow, q vanishes on them.
-            vanished = np.where(np.abs(following) < 1e-8 * parameters[3], 0.0, following)
-            before, current = np.where(beta > 0, before, 0.0), np.where(beta > 0, current, vanished)
-        basis.append(current)
-    return basis

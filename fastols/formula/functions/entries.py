@@ -1,0 +1,153 @@
+"""What an entry of the registry holds, and what it may ask of the rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastols.formula.constants import Literal_
+from fastols.formula.syntax import Node
+
+Floats = NDArray[np.float64]
+# ``single`` is a float32 column, and ``time`` a timestamp or duration: numbers with a history.
+Kind = Literal["number", "single", "time", "logical", "text", "other"]
+Form = Literal["value", "factor", "powers", "basis", "each"]
+REQUIRED: Any = object()
+
+
+class Operand(NamedTuple):
+    """An argument that has a value in each row. The name ``...`` stands for any number of them."""
+
+    name: str
+    kind: Literal["number", "logical", "any"] = "number"
+    default: Any = REQUIRED  # With ``None``, it may be left out.
+
+
+class Option(NamedTuple):
+    """An argument that is the same in all rows. ``read`` gives its value, or raises."""
+
+    name: str
+    read: Callable[[Node], Any]
+    default: Any = REQUIRED
+    positional: bool = True
+
+
+X = Operand("x")
+
+
+class Rows(Protocol):
+    """A block of rows, with each group's together. NaN stands for null."""
+
+    def value(self, node: Node) -> Floats:
+        """An expression's value in each row."""
+
+    def operand(self, node: Node) -> Any:
+        """The same, but one number for a literal, and its own value for an option."""
+
+    def parameters(self, call: Node) -> Sequence[Floats]:
+        """Each number that a call learnt from the row's group."""
+
+    def is_null(self, node: Node) -> NDArray[np.bool_]:
+        """Where a column of any type, or an expression, is null."""
+
+    def microseconds(self, column: Node) -> Floats:
+        """A time, in microseconds."""
+
+
+class Moments(NamedTuple):
+    """A request for the unweighted state of some columns, in each model's usable rows."""
+
+    columns: Sequence[Node]
+
+
+class Learning(NamedTuple):
+    """What a call learns from each model's rows. All three are given the call's arguments."""
+
+    count: Callable[..., int]  # Of the parameters.
+    needs: Callable[..., Moments]
+    parameters: Callable[..., Floats]  # (models, count). The answer to ``needs`` comes first.
+    instead: str  # What to do where nothing can be learnt.
+
+
+class Reading(NamedTuple):
+    """How a report words a call. ``{x}`` stands for the first argument, ``{call}`` for it all."""
+
+    zero: str = "{call} is 0"  # Where its columns are zero.
+    step: str = ""  # A natural change, if not a rise of 1. ``{unit}`` is "1" or "one day".
+    size: float = 1.0  # How far that change moves its column.
+
+
+PLAIN_READING = Reading()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A name that formulas can call."""
+
+    name: str
+    _: KW_ONLY
+    arguments: tuple[Operand | Option, ...] = (X,)
+    aliases: tuple[str, ...] = ()
+    reading: Reading = PLAIN_READING
+    internal: bool = False  # Other entries call it, and users cannot.
+
+
+@dataclass(frozen=True)
+class Function(Entry):
+    """A function that gives a value for each row, or an internal one that gives several."""
+
+    evaluate: Callable[[Rows, Node], Any]
+    _: KW_ONLY
+    gives: Callable[[Sequence[Kind]], Kind] = lambda kinds: "number"  # From its operands' kinds.
+    learning: Learning | None = None
+    # As a polynomial in its first argument: of degree 1; or of 1, 2, … in its several columns.
+    degree: Literal["affine", "rising"] | None = None
+    only_shifts: bool = False  # Whether a slope on it is the slope on its argument.
+    log_base: float | None = None
+    reads_column: bool = False  # Whether it needs more of a column than its values as doubles.
+
+
+class Meaning(NamedTuple):
+    """What a variable is made of. See ``Variable``."""
+
+    expression: Node
+    form: Form
+    columns: tuple[Node, ...] = ()
+    ref: Literal_ | None = None
+    levels: tuple[Literal_, ...] | None = None
+
+
+@dataclass(frozen=True)
+class TermFunction(Entry):
+    """A function that is a whole variable, such as a factor. ``expand`` is given its arguments."""
+
+    expand: Callable[..., Meaning]
+
+
+def of_values(function: Callable[..., Any]) -> Callable[[Rows, Node], Any]:
+    """The evaluation that applies a function to the values of a call's arguments."""
+    return lambda rows, call: function(*map(rows.operand, call.children))
+
+
+def call_of(name: str, *arguments: Any) -> Node:
+    """A call of an entry, on expressions and options."""
+    children = (one if isinstance(one, Node) else Node("option", one) for one in arguments)
+    return Node("call", name, tuple(children))
+
+
+def arguments_of(call: Node) -> list[Any]:
+    """The reverse of ``call_of``."""
+    return [child.value if child.kind == "option" else child for child in call.children]
+
+
+def arithmetic(left: Node, operator: str, right: Node | float) -> Node:
+    """Two operands, joined by an operator."""
+    operand = right if isinstance(right, Node) else Node("number", right)
+    return Node("chain", (operator,), (left, operand))
+
+
+def picks(call: Node, count: int) -> tuple[Node, ...]:
+    """An expression for each column of a call that gives several."""
+    return tuple(Node("pick", k, (call,)) for k in range(count))
