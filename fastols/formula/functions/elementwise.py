@@ -5,7 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fastols.formula.functions.entries import Function, Operand, Reading, of_values
+from fastols.formula.functions.arguments import numbers
+from fastols.formula.functions.entries import (
+    Function,
+    Meaning,
+    Operand,
+    Option,
+    Reading,
+    TermFunction,
+    X,
+    arithmetic,
+    call_of,
+    of_values,
+)
 from fastols.formula.syntax import Node
 
 
@@ -34,6 +46,12 @@ def _logarithm(ufunc: np.ufunc, base: float, **more: Any) -> Function:
     return _ufunc(ufunc.__name__, ufunc, log_base=base, reading=reading, **more)
 
 
+def _hinge(x: Node, knots: tuple[float, ...]) -> Meaning:
+    gaps = (arithmetic(x, "-", knot) for knot in knots)
+    halved = (arithmetic(arithmetic(call_of("abs", gap), "+", gap), "/", 2) for gap in gaps)
+    return Meaning(x, "basis", tuple(halved))
+
+
 ENTRIES = [
     Function(
         "I",
@@ -46,6 +64,12 @@ ENTRIES = [
     _logarithm(np.log10, 10.0),
     *(_ufunc(one.__name__, one) for one in (np.log1p, np.exp, np.sqrt, np.sin, np.cos)),
     _ufunc("abs", np.absolute),
+    TermFunction(
+        "hinge",
+        _hinge,
+        arguments=(X, Option("knots", numbers)),
+        reading=Reading("{x} is below its knots"),
+    ),
     Function(
         "is.na",
         lambda rows, call: rows.is_null(*call.children).astype(float),
