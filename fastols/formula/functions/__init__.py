@@ -6,9 +6,10 @@ To add one, add an entry to the ``ENTRIES`` of the module that it belongs in.
 from collections.abc import Iterable
 from typing import cast
 
-from fastols.errors import shorten, suggest
+from fastols.errors import shorten
 from fastols.formula.functions import elementwise, factors, scaling
 from fastols.formula.functions.entries import Entry, Function, Learning, arguments_of
+from fastols.formula.functions.lacking import advice_on
 from fastols.formula.syntax import Node
 
 REGISTRY: dict[str, Entry] = {
@@ -24,7 +25,7 @@ _NOT_A_CALL = Function("", lambda rows, call: None)
 def find_entry(call: Node) -> Entry:
     """The entry that a user's call names."""
     if call.value not in _PUBLIC:
-        hint = suggest(call.value, _PUBLIC)
+        hint = advice_on(call.value, _PUBLIC)
         raise call.span.error(f"Unknown function {shorten(call.value)}. {hint}")
     return _PUBLIC[call.value]
 
