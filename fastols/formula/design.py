@@ -14,9 +14,11 @@ from fastols.formula.coding import INTERCEPT, CodedTerm, code_terms
 from fastols.formula.expressions import NUMERIC, Kinds, kind_of, require_number
 from fastols.formula.functions import learnt_calls, why_not_learnt
 from fastols.formula.functions.elementwise import in_microseconds, presence
+from fastols.formula.functions.factors import SEPARATOR
 from fastols.formula.syntax import Node
 from fastols.formula.terms import EACH_PREDICTOR, Formula
-from fastols.formula.variables import Variable
+from fastols.formula.variables import Variable, sum_contrasts
+from fastols.formula.weights import read_weights
 
 MAX_COLUMNS = 2_000
 MICROSECONDS_A_DAY = 86_400e6
@@ -116,7 +118,7 @@ class Model:
     @property
     def response(self) -> Column:
         """The column that the coefficients are fitted to."""
-        return (Part(self.formula.response.expression),)
+        return _response(self.formula)
 
     @cached_property
     def positions(self) -> list[int]:
@@ -163,7 +165,8 @@ class Model:
     def inputs(self) -> set[Input]:
         """Those of the design's inputs that a prediction needs."""
         parts = (part for coefficient in self.coefficients for part in coefficient.column)
-        return {*self.factors, *self.predictors, *(part.input for part in parts)}
+        offsets = [self.formula.offset] if self.formula.offset else []
+        return {*self.factors, *self.predictors, *offsets, *(part.input for part in parts)}
 
     @cached_property
     def predictor_uses(self) -> list[list[bool]]:
@@ -173,6 +176,10 @@ class Model:
             for one in self.coefficients
         ]
         return [[node.value in names for node in self.predictors] for names in used]
+
+
+def _response(formula: Formula) -> Column:
+    return (Part(formula.less_offset(formula.response.expression)),)
 
 
 def _is_time(value: Input) -> bool:
@@ -216,9 +223,14 @@ def build_models(
         for formula, terms in zip(formulas, coded, strict=True)
     ]
     columns = [one.column for listed in coefficients for one in listed if one.column]
-    columns += [(Part(formula.response.expression),) for formula in formulas]
+    columns += map(_response, formulas)
     raw = [(Part(node),) for formula in formulas for node in _predictors(formula, levels, kinds)]
-    design = new_design(columns, raw, levels, weights, formulas[0].each, required)
+    raw += [(Part(formula.offset),) for formula in formulas if formula.offset]
+    each = dict(formulas[0].each)
+    if "response" in each:
+        each["response"] = list(map(formulas[0].less_offset, each["response"]))
+    weight = None if weights is None else read_weights(weights, kinds)
+    design = new_design(columns, raw, levels, weight, each, required)
     design = replace(design, formulas=tuple(formula.text for formula in formulas))
     return [
         Model(formula, design, terms, listed, kinds)
@@ -244,14 +256,13 @@ def new_design(
     columns: Sequence[Column],
     raw: Sequence[Column],
     levels: Levels,
-    weights: str | None,
+    weight: Node | None,
     each: Mapping[str, Sequence[Node]],
     required: Sequence[str] = (),
 ) -> Design:
     """The design of some columns, without repeats, and of the inputs that they need."""
     distinct = dict.fromkeys(sorted(columns, key=varies) if each else columns)
     extra = tuple(column for column in dict.fromkeys(raw) if column not in distinct)
-    weight = None if weights is None else Node("name", weights)
     inputs = [*levels, *(part.input for column in (*distinct, *extra) for part in column)]
     inputs += [weight] if weight else []
     inputs += [presence(name) for name in required]
@@ -266,7 +277,9 @@ def design_of(nodes: Sequence[Node], like: Design, unlearnt: Sequence[Node] = ()
     inputs: list[Input] = list(like.levels)
     for value in like.inputs:
         if isinstance(value, Node) and any(part in unlearnt for part in value.walk()):
-            inputs += map(presence, value.columns())
+            inputs += (
+                presence(name) for name in value.columns() if Node("name", name) not in nodes
+            )
         else:
             inputs.append(value)
     columns = tuple((Part(node),) for node in nodes)
@@ -328,6 +341,9 @@ def _parts(
     if variable not in levels:
         return [(label, Part(node)) for label, node in variable.numeric_inputs(kinds)]
     contrasted = variable in term.contrasted
+    if contrasted and variable.coding == "sum":
+        contrasts = sum_contrasts(variable, levels[variable])
+        return [(f"{one.label}[S.{level_label(one.level)}]", Part(one)) for one in contrasts]
     return [
         (f"{variable.label}[{'T.' * contrasted}{level_label(level)}]", Part(variable, level))
         for level in levels[variable][contrasted:]
@@ -337,4 +353,4 @@ def _parts(
 def level_label(level: Any) -> str:
     """A level as text. A whole number is spelt alike whether its column holds integers or floats."""
     whole = isinstance(level, float) and level.is_integer() and abs(level) < 1e16
-    return str(int(level) if whole else level)
+    return str(int(level) if whole else level).replace(SEPARATOR, ".")

@@ -64,7 +64,9 @@ def _kind_of_call(node: Node, kinds: Kinds) -> Kind:
         found.append(kind_of(child, kinds))
         if kind != "any":
             _check(kind, found[-1], child)
-    return function.gives(found)
+    if (own := function.gives(found)) == "other":
+        raise node.span.error(f"{node.value}() must give only numbers, or only text.")
+    return own
 
 
 def _kind_of_chain(node: Node, kinds: Kinds) -> Kind:

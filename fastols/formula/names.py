@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from fastols.errors import DataError, shorten, suggest
+from fastols.formula.constants import CONSTANTS
 from fastols.formula.functions import find_entry
 from fastols.formula.functions.arguments import match_arguments
-from fastols.formula.functions.entries import Function
+from fastols.formula.functions.entries import Function, arguments_of
 from fastols.formula.syntax import Node
 
 
@@ -83,7 +84,7 @@ class Names:
                 raise node.span.error(str(error)) from None
         if node.kind == "call" and not node.calls("c"):
             return self._bind_call(node)
-        return replace(node, children=tuple(map(self.bind, node.children)))
+        return replace(node, children=tuple(map(self._bind_operand, node.children)))
 
     def _bind_call(self, call: Node) -> Node:
         entry = find_entry(call)
@@ -91,8 +92,22 @@ class Names:
             raise call.span.error(
                 f"{call.value}() must be a term of its own, not part of an expression."
             )
-        arguments = tuple(map(self.bind, match_arguments(entry, call)))
-        return Node("call", entry.name, arguments, call.span)
+        matched = replace(call, children=tuple(match_arguments(entry, call)))
+        entry.check(*arguments_of(matched))
+        if other := entry.rewrite(*arguments_of(matched)):
+            return self.bind(replace(other, span=call.span))
+        return Node("call", entry.name, tuple(map(self._bind_operand, matched.children)), call.span)
+
+    def _bind_operand(self, node: Node) -> Node:
+        """Inside an expression, a name such as ``pi`` is a number unless it is a column's."""
+        if node.kind != "name" or node.value not in CONSTANTS or node.value in self._counts:
+            return self.bind(node)
+        if node.value in self:
+            raise node.span.error(
+                f"This may be a number or the column {shorten(self.find(node.value))}. "
+                f"Spell the column so, or write np.{node.value.lower()}."
+            )
+        return Node("number", CONSTANTS[node.value], (), node.span)
 
 
 def _unquote(node: Node) -> Node:

@@ -18,6 +18,11 @@ class Span(NamedTuple):
     start: int = 0
     end: int = 0
 
+    @classmethod
+    def of(cls, text: str) -> "Span":
+        """The whole of some text."""
+        return cls(text, 0, len(text))
+
     @property
     def text(self) -> str:
         """The stretch itself."""
@@ -54,6 +59,16 @@ class Node:
     value: Any = ""
     children: tuple["Node", ...] = ()
     span: Span = field(default=Span(), compare=False, repr=False)
+    _hash: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:  # Nodes are looked up many times for each block of rows.
+        object.__setattr__(self, "_hash", hash((self.kind, self.value, self.children)))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:  # Another process has other hashes.
+        return Node, (self.kind, self.value, self.children, self.span)
 
     @property
     def label(self) -> str:
@@ -86,18 +101,19 @@ _TOKEN = re.compile(
     r"""(?P<date>(?:[0-9]{4}-[01]?[0-9]-[0-3]?[0-9]|[0-9]{4}/[01]?[0-9]/[0-3]?[0-9]
                  |[0-3]?[0-9][-/][0-3]?[0-9][-/](?:19|20)[0-9]{2})(?![0-9.]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-      | (?P<name>(?:[^\W\d]|\.)[\w.]*(?:\[[0-9]+\])?)
+      | (?P<name>(?:[a-z]+::)?(?:[^\W\d]|\.)[\w.]*(?:\[[0-9]+\])?)
       | (?P<quoted>`(?:[^`\\]|\\.)*+`)
       | (?P<text>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
-      | (?P<operator>%in%|%%|\*\*|[<>=!]=|&&|\|\||[-+*/^:~()\[\],=<>!&|])
+      | (?P<operator>%in%|%%|%/%|//|\*\*|[<>=!]=|&&|\|\||[-+*/^:~()\[\],=<>!&|])
       | (?P<stray>\S)""",
     re.VERBOSE | re.DOTALL,
 )
+_PACKAGE = re.compile(r"^(np\.|numpy\.|(base|stats|splines)::)")
 _SPELLINGS = {"**": "^", "&&": "&", "||": "|"}
 _LOGICALS = {"TRUE": True, "FALSE": False, "True": True, "False": False}
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _INFIX = {"~": 1, "|": 2, "&": 3, "+": 6, "-": 6, "*": 7, "/": 7, "%in%": 8, "%%": 8, ":": 9}
-_INFIX |= {"^": 11} | dict.fromkeys(COMPARISONS, 5)
+_INFIX |= {"//": 7, "%/%": 8, "^": 11} | dict.fromkeys(COMPARISONS, 5)
 _PREFIX = {"!": 4, "-": 10, "+": 10}
 _HINTS = {
     "=": "Write == to compare, and ~ between the response and the predictors.",
@@ -179,7 +195,7 @@ class _Parser:
         if token.text == "[":
             return Node("call", "c", self.arguments("]", depth), self.since(token))
         if token.kind == "name" and self.accept("("):
-            function = token.text.removeprefix("np.")
+            function = _PACKAGE.sub("", token.text)
             return Node("call", function, self.arguments(")", depth), self.since(token))
         return _leaf(token)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from itertools import chain
 
 from fastols.errors import FormulaError
 from fastols.formula.each import find_alternatives
+from fastols.formula.functions.entries import arithmetic
 from fastols.formula.names import Names
-from fastols.formula.syntax import Node, parse, quote
+from fastols.formula.syntax import Node, Span, parse, quote
 from fastols.formula.variables import Variable, read_variable
 
 MAX_TERMS = 10_000
@@ -33,6 +34,7 @@ class Formula:
     each: dict[str, list[Node]]  # The alternatives for "response" and for "predictor".
     columns: tuple[str, ...]  # All that it reads.
     effects: tuple[tuple[str, ...], ...] = ()  # Those after '|': each a column or a combination.
+    offsets: tuple[Variable, ...] = ()
 
     @cached_property
     def labels(self) -> list[str]:
@@ -49,8 +51,20 @@ class Formula:
 
     @cached_property
     def variables(self) -> list[Variable]:
-        """The distinct variables on the right of '~'."""
-        return list(dict.fromkeys(variable for term in self.terms for variable in term))
+        """The distinct variables on the right of '~', with the offsets last."""
+        return [*dict.fromkeys(variable for term in self.terms for variable in term), *self.offsets]
+
+    @cached_property
+    def offset(self) -> Node | None:
+        """The sum of the offsets, if there are any."""
+        nodes = [one.expression for one in self.offsets]
+        return reduce(lambda a, b: arithmetic(a, "+", b), nodes) if nodes else None
+
+    def less_offset(self, response: Node) -> Node:
+        """What the coefficients are fitted to, under a response's own label."""
+        if self.offset is None or response.kind == "each":
+            return response
+        return Node("chain", ("-",), (response, self.offset), Span.of(response.label))
 
 
 def term_label(term: Term) -> str:
@@ -75,6 +89,11 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
     absorbed = [name for effect in effects for name in effect]
     roles = (*roles, *absorbed)
     each = find_alternatives(left, right, names, roles)
+    if left.kind in ("chain", "unary"):
+        raise left.span.error(
+            f"Arithmetic on the left of '~' needs I(…), as in I({left.span.text[:40]}). "
+            "For a model of each of several responses, write each(y1, y2)."
+        )
     response = EACH_RESPONSE if "response" in each else _read_response(left, names)
     modelled = [response.expression, *each.get("response", ()), *each.get("predictor", ())]
     modelled_columns = [name for node in modelled for name in node.columns()]
@@ -82,6 +101,7 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
     expander = _Expander(names, {*roles, *modelled_columns})
     terms = expander.terms(right)
     used = dict.fromkeys(variable for term in terms for variable in term)
+    offsets = tuple(expander.offsets)
     if response in used:
         raise left.span.error("The response is also a predictor. Remove it on the right of '~'.")
     if not terms and not expander.intercept and not effects:
@@ -94,9 +114,11 @@ def read_formula(text: str, columns: tuple[str, ...], roles: tuple[str, ...] = (
             raise variable.expression.span.error(
                 "This is in each(…) and in an interaction. Fit it separately."
             )
-    read = modelled_columns + [name for one in used for name in one.expression.columns()]
+    read = modelled_columns + [
+        name for one in (*used, *offsets) for name in one.expression.columns()
+    ]
     intercept, columns = expander.intercept and not effects, tuple(dict.fromkeys(read + absorbed))
-    return Formula(text, response, terms, intercept, each, columns, effects)
+    return Formula(text, response, terms, intercept, each, columns, effects, offsets)
 
 
 def _read_effects(right: Node, names: Names) -> tuple[Node, tuple[tuple[str, ...], ...]]:
@@ -125,11 +147,6 @@ def _combined_columns(effect: Node, names: Names) -> list[str]:
 
 
 def _read_response(node: Node, names: Names) -> Variable:
-    if node.kind in ("chain", "unary"):
-        raise node.span.error(
-            f"Arithmetic on the left of '~' needs I(…), as in I({node.span.text[:40]}). "
-            "For a model of each of several responses, write each(y1, y2)."
-        )
     response = read_variable(node, names)
     if response.form != "value":
         raise node.span.error("The response must be one numeric column or expression.")
@@ -143,6 +160,7 @@ class _Expander:
         self.names = names
         self.taken = taken  # The columns that "." leaves out.
         self.numbers: dict[Variable, int] = {}  # In order of first appearance.
+        self.offsets: dict[Variable, None] = {}
         self.intercept = True
         self.work = 0
 
@@ -162,7 +180,7 @@ class _Expander:
         if node.kind == "unary" and node.value != "!":
             return self.sum((str(node.value),), node.children, adding)
         if node.kind not in ("chain", "unary"):
-            return self.checked((frozenset([n]) for n in map(self.number, self.read(node))), node)
+            return self.operand(node, adding)
         operators = set(node.operators)
         if operators and operators <= {"+", "-"}:
             return self.sum(("+", *node.operators), node.children, adding)
@@ -177,18 +195,36 @@ class _Expander:
             )
         raise node.span.error(f"This operator needs I(…), as in I({node.span.text[:40]}).")
 
+    def operand(self, node: Node, adding: bool | None) -> _Terms:
+        variables = self.read(node)
+        if not any(one.form == "offset" for one in variables):
+            return self.checked((frozenset([self.number(one)]) for one in variables), node)
+        if not adding:
+            raise node.span.error("An offset is added with +. Put any sign or product inside it.")
+        self.offsets.update(dict.fromkeys(variables))
+        return {}
+
     def number(self, variable: Variable) -> int:
         return self.numbers.setdefault(variable, len(self.numbers))
 
     def read(self, node: Node) -> list[Variable]:
-        if node.calls("each"):
+        if any(part.calls("each") for part in node.walk()):
             return [EACH_PREDICTOR]
         if node.kind == "dot":
             columns = [name for name in self.names.columns if name not in self.taken]
         elif not (columns := self.names.matrix(node)):
-            return [read_variable(node, self.names)]
+            return [read_variable(one, self.names) for one in self.by_column(node)]
         bound = (self.names.bind(Node("name", name, (), node.span)) for name in columns)
         return [Variable(name.label, quote(name.label), name) for name in bound]
+
+    def by_column(self, node: Node) -> list[Node]:
+        """An operand, or a copy for each column of the 2-D array that it transforms."""
+        arrays = (part for part in node.walk() if self.names.matrix(part))
+        if (array := next(arrays, None)) is None:
+            return [node]
+        source, start, end = array.span
+        before, after = source[node.span.start : start], source[end : node.span.end]
+        return [parse(before + name + after) for name in self.names.matrix(array)]
 
     def sum(self, signs: Sequence[str], operands: Sequence[Node], adding: bool | None) -> _Terms:
         total: _Terms = {}

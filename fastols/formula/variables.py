@@ -1,6 +1,8 @@
 """The variables of a formula: the things that terms multiply together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from fastols.errors import shorten
 from fastols.formula.constants import Literal_
@@ -10,6 +12,7 @@ from fastols.formula.functions.arguments import match_arguments
 from fastols.formula.functions.elementwise import in_microseconds
 from fastols.formula.functions.entries import (
     PLAIN_READING,
+    Coding,
     Form,
     Meaning,
     Reading,
@@ -27,6 +30,7 @@ class Variable:
     - ``value``: a column, or a factor if it is text or a condition.
     - ``factor``: a factor, whatever its type.
     - ``powers``, ``basis``: several ``columns``, its plain powers or other functions of it.
+    - ``offset``: a part of the fitted value, whose coefficient is 1.
     - ``each``: it is a placeholder.
     """
 
@@ -37,6 +41,7 @@ class Variable:
     columns: tuple[Node, ...] = ()
     ref: Literal_ | None = None
     levels: tuple[Literal_, ...] | None = None
+    coding: Coding = "treatment"
     reading: Reading = field(default=PLAIN_READING, compare=False)  # Of a basis.
 
     @property
@@ -71,6 +76,25 @@ class Variable:
         return [(self.label, in_microseconds(node) if is_time else node)]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SumContrast(Variable):
+    """An input that is 1 at one level of a factor, −1 at its last, and 0 at the others."""
+
+    factor: Variable
+    level: Any = field(compare=False)
+    code: int
+    last: int
+
+
+def sum_contrasts(factor: Variable, levels: Sequence[Any]) -> list[SumContrast]:
+    """The columns of a factor whose effects sum to zero."""
+    own, last = (factor.label, factor.source, factor.expression), len(levels) - 1
+    return [
+        SumContrast(*own, factor=factor, level=level, code=code, last=last)
+        for code, level in enumerate(levels[:-1])
+    ]
+
+
 def read_variable(node: Node, names: Names) -> Variable:
     """The variable that one operand of a formula spells."""
     if node.kind == "text":
@@ -91,8 +115,15 @@ def _term_function(node: Node) -> TermFunction | None:
 
 
 def _expand(entry: TermFunction, call: Node, names: Names) -> Meaning:
-    bound = replace(call, children=tuple(map(names.bind, match_arguments(entry, call))))
-    meaning = entry.expand(*arguments_of(bound))
+    first, *others = match_arguments(entry, call)
+    inner = _term_function(first)
+    within = _expand(inner, first, names) if inner else Meaning(names.bind(first), "value")
+    meaning = entry.expand(*arguments_of(replace(call, children=(within.expression, *others))))
+    if inner and not within.form == meaning.form == "factor":
+        raise first.span.error(f"{first.value}() must be a term of its own.")
+    if inner:  # As in relevel(factor(g), "b"), the outer call adds to the inner one's options.
+        given = meaning._asdict().items() - Meaning._field_defaults.items()
+        meaning = within._replace(**dict(given))
     return meaning._replace(columns=tuple(_placed(one, call.span) for one in meaning.columns))
 
 

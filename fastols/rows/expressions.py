@@ -5,17 +5,23 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from fastols.errors import shorten
 from fastols.formula.constants import literal
-from fastols.formula.design import MICROSECONDS_A_DAY
+from fastols.formula.design import MICROSECONDS_A_DAY, level_label
 from fastols.formula.expressions import is_comparison
 from fastols.formula.functions import function_of
+from fastols.formula.functions.entries import Labelled, Spline
 from fastols.formula.syntax import Node
-from fastols.io.arrays import canonical, flags_of
+from fastols.io.arrays import canonical, flags_of, kind_of_type, new_array
+from fastols.io.labels import is_period, own_type, period_starts
 from fastols.kernels.compiler import Flags, Floats
+from fastols.kernels.splines import spline_basis
 from fastols.rows.blocks import Block
 from fastols.rows.comparisons import compare, unless_null
-from fastols.rows.doubles import permuted
+from fastols.rows.doubles import address_of, doubles, permuted
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -28,7 +34,13 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply}
-_ARITHMETIC |= {"/": np.divide, "^": _power, "%%": np.mod}
+_ARITHMETIC |= {
+    "/": np.divide,
+    "^": _power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+    "//": np.floor_divide,
+}
 _PREFIX: dict[str, Callable[..., Any]] = {"-": np.negative, "+": np.positive, "!": lambda x: 1 - x}
 
 
@@ -57,15 +69,25 @@ class Evaluator:
         return evaluator.value
 
     def value(self, node: Node) -> Floats:
-        """An expression's value in each row."""
+        """An expression's value in each row: for labels, their codes."""
+        found = self.result(node)
+        return found.codes if isinstance(found, Labelled) else found
+
+    def result(self, node: Node) -> Any:
+        """What an expression gives: a column of doubles, several of those, or labels."""
         if node not in self.known:
             if node.kind == "name":
                 found = self.block.numbers(str(node.value))
             else:
                 with np.errstate(all="ignore"):
                     found = self._compute(node)
-            self.known[node] = np.full(self.block.size, found) if np.isscalar(found) else found
+            self.known[node] = self._in_every_row(found)
         return self.known[node]
+
+    def _in_every_row(self, found: Any) -> Any:
+        if isinstance(found, Labelled):
+            return found._replace(codes=self._in_every_row(found.codes))
+        return np.full(self.block.size, found) if getattr(found, "ndim", 1) == 0 else found
 
     def in_runs(self, values: Floats) -> Floats:
         """Some values of the block's rows, put in run order."""
@@ -97,7 +119,52 @@ class Evaluator:
         """A time, in microseconds."""
         return self.block.numbers(column.value, MICROSECONDS_A_DAY)
 
+    def time_field(self, column: Node, field: str) -> Floats:
+        """A part of a time in its own zone, under Arrow's name for it. Monday is 1."""
+        if column.kind != "name":
+            raise column.span.error("This must be a plain column of dates or timestamps.")
+        times, own = self.block.column(column.value), self.block.table.field(column.value)
+        times = canonical(period_starts(times, own_type(own)) if is_period(own) else times)
+        if pa.types.is_date(times.type) or pa.types.is_null(times.type):
+            times = times.cast(pa.timestamp("ms"))
+        if not pa.types.is_timestamp(times.type):
+            raise column.span.error(
+                f"{shorten(column.label)} is {times.type}. Cast it to dates or timestamps first."
+            )
+        return self.in_runs(doubles(getattr(pc, field)(times))) + (field == "day_of_week")
+
+    def is_text(self, node: Node) -> bool:
+        """Whether an expression gives labels."""
+        if node.kind == "name" and node not in self.known:
+            return kind_of_type(self.block.column(node.value).type) == "text"
+        return isinstance(self.result(node), Labelled)
+
+    def labelled(self, node: Node) -> Labelled:
+        """The values of any expression, as labels."""
+        if node.kind == "name":
+            coded = canonical(self.block.column(node.value)).dictionary_encode()
+            codes, values = self.in_runs(doubles(coded.indices)), coded.dictionary
+            if pa.types.is_float32(values.type):  # As it prints: 0.1, and not 0.10000000149.
+                values = values.cast(pa.string()).cast(pa.float64())
+            return Labelled(codes, list(map(level_label, values.to_pylist())))
+        if isinstance(found := self.result(node), Labelled):
+            return found
+        distinct, places = np.unique(found, return_inverse=True)
+        names = (distinct != 0 if is_comparison(node) else distinct).tolist()
+        return Labelled(np.where(found == found, places, np.nan), list(map(level_label, names)))
+
+    def spline_basis(self, x: Node, spline: Spline, knots: Floats) -> Floats:
+        """A spline's columns, given one row of knots, or one for each run."""
+        size = self.block.size
+        starts = np.array([0, size]) if len(knots) == 1 else self.block.runs.starts
+        columns = new_array((spline.width, size))
+        shape = spline.degree, spline.natural, spline.intercept
+        spline_basis(address_of(self.value(x)), starts, knots, *shape, columns)
+        return columns
+
     def _compute(self, node: Node) -> Any:
+        if node.kind == "text":
+            return Labelled(np.zeros(self.block.size), [node.value])
         if literal(node) is not None:
             return self.operand(node)
         if node.kind == "pick":

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastols
+from fastols.formula.functions import REGISTRY
 from tests.support import assert_close, values
 
 a, b, y = np.random.default_rng(0).random((3, 24)) + 0.5
@@ -132,6 +133,12 @@ def test_long_sums_are_not_deep():
 PIECES = "y a b g on k . 0 1 2 1e999 99999999999999999999 'p' TRUE "
 PIECES += "~ + - * / : ^ ( ) ( ) , ` [ ] = == > & | ! %in% %%"
 CALLS = "I( log( poly( factor( each( center( scale( is.na( c( Q( ref= levels= raw="
+FUNCTIONS = [f"{name}(" for name, entry in REGISTRY.items() if not entry.internal] + [
+    "each(",
+    "c(",
+    "Q(",
+]
+KEYWORDS = ["", "", "", "ref=", "levels=", "raw=", "df=", "knots=", "Boundary.knots="]
 tokens = st.lists(st.sampled_from((PIECES + " " + CALLS).split()), max_size=12).map(" ".join)
 expressions = st.recursive(
     st.sampled_from(
@@ -149,6 +156,9 @@ expressions = st.recursive(
             "TRUE",
             "1e999",
             "-1",
+            "1:3",
+            "pi",
+            "Sum",
             "99999999999999999999",
         ]
     ),
@@ -159,12 +169,13 @@ expressions = st.recursive(
             st.sampled_from(["+", "-", "*", "/", ":", "^", "==", ">", "&", "|", "%in%", "%%"]),
             inner,
         ),
-        st.builds("{}{})".format, st.sampled_from([*CALLS.split()[:10], "(!", "(-"]), inner),
+        st.builds("{}{})".format, st.sampled_from([*FUNCTIONS, "(!", "(-"]), inner),
+        st.builds("{}{}, {}, {})".format, st.sampled_from(FUNCTIONS), inner, inner, inner),
         st.builds(
             "{}{}, {}{})".format,
-            st.sampled_from(CALLS.split()[:10]),
+            st.sampled_from(FUNCTIONS),
             inner,
-            st.sampled_from(["", *CALLS.split()[10:]]),
+            st.sampled_from(KEYWORDS),
             inner,
         ),
     ),

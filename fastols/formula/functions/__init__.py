@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import cast
 
 from fastols.errors import shorten
-from fastols.formula.functions import elementwise, factors, scaling
+from fastols.formula.functions import elementwise, factors, scaling, splines, times
 from fastols.formula.functions.entries import Entry, Function, Learning, arguments_of
 from fastols.formula.functions.lacking import advice_on
 from fastols.formula.syntax import Node
 
 REGISTRY: dict[str, Entry] = {
     name: entry
-    for module in (elementwise, scaling, factors)
+    for module in (elementwise, scaling, splines, times, factors)
     for entry in module.ENTRIES
     for name in (entry.name, *entry.aliases)
 }

@@ -1,5 +1,6 @@
 """Match the arguments of a call to those of its entry, and read its options."""
 
+import math
 from collections.abc import Callable
 
 from fastols.formula.constants import literal, literals
@@ -11,7 +12,7 @@ def match_arguments(entry: Entry, call: Node) -> list[Node]:
     """A call's operands and options, in its entry's order. As in R, names are matched first."""
     given, names = {}, [one.name for one in entry.arguments]
     for child in (child for child in call.children if child.kind == "keyword"):
-        if child.value in given or child.value not in names:
+        if child.value in given or child.value not in names or child.value == "...":
             raise child.span.error(_usage(entry, call))
         given[child.value] = child.children[:1]
     plain = tuple(child for child in call.children if child.kind != "keyword")
@@ -55,9 +56,11 @@ def flag(node: Node) -> bool:
     return node.value in (True, "T")
 
 
-def numbers(node: Node) -> tuple[float, ...]:
+def numbers(node: Node, finite: bool = True) -> tuple[float, ...]:
     """The values of a list of one or more distinct numbers."""
     values = [value for value in literals(node) if not isinstance(value, str | bool)]
     if not values or len(set(values)) < len(literals(node)):
         raise node.span.error("This must list distinct numbers, as in c(10, 20).")
+    if finite and not all(map(math.isfinite, values)):
+        raise node.span.error("These numbers must be finite.")
     return tuple(map(float, values))

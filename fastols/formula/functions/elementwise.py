@@ -1,12 +1,15 @@
 """The functions whose value in a row is a number or a condition of that row alone."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from fastols.formula.functions.arguments import numbers
+from fastols.formula.constants import literal
+from fastols.formula.functions.arguments import numbers, whole_number
 from fastols.formula.functions.entries import (
+    Floats,
     Function,
     Meaning,
     Operand,
@@ -46,10 +49,33 @@ def _logarithm(ufunc: np.ufunc, base: float, **more: Any) -> Function:
     return _ufunc(ufunc.__name__, ufunc, log_base=base, reading=reading, **more)
 
 
+def _to_base(x: Node, base: Node | None = None) -> Node | None:
+    """A logarithm to another base than e, in terms of those that take no base."""
+    if base is None:
+        return None
+    if literal(base) in (2, 10):
+        return call_of(f"log{base.value:g}", x)
+    return arithmetic(call_of("log", x), "/", call_of("log", base))
+
+
+def _extreme(name: str, ufunc: np.ufunc) -> Function:
+    evaluate = of_values(lambda *values: reduce(ufunc, values))
+    return Function(name, evaluate, arguments=(Operand("..."),), aliases=(ufunc.__name__,))
+
+
+def _round(x: Floats, digits: int) -> Floats:
+    """The nearer of two candidates as doubles, and the even one at a tie. So 0.15 gives 0.1, as in R."""
+    unit = 10.0 ** abs(digits)
+    scale, unscale = (np.multiply, np.divide) if digits >= 0 else (np.divide, np.multiply)
+    scaled = scale(x, unit)
+    down, up = unscale(np.floor(scaled), unit), unscale(np.ceil(scaled), unit)
+    lower = (x - down < up - x) | ((x - down == up - x) & (np.floor(scaled) % 2 == 0))
+    return np.where(np.abs(scaled) < 2.0**52, np.where(lower, down, up), x)
+
+
 def _hinge(x: Node, knots: tuple[float, ...]) -> Meaning:
-    gaps = (arithmetic(x, "-", knot) for knot in knots)
-    halved = (arithmetic(arithmetic(call_of("abs", gap), "+", gap), "/", 2) for gap in gaps)
-    return Meaning(x, "basis", tuple(halved))
+    zero = Node("number", 0)
+    return Meaning(x, "basis", tuple(call_of("pmax", arithmetic(x, "-", k), zero) for k in knots))
 
 
 ENTRIES = [
@@ -59,11 +85,26 @@ ENTRIES = [
         gives=lambda kinds: "logical" if kinds[0] == "logical" else "number",
         degree="affine",
     ),
-    _logarithm(np.log, math.e),
+    Function(
+        "as.numeric", of_values(lambda x: x), aliases=("as.double", "float64"), degree="affine"
+    ),
+    _logarithm(np.log, math.e, arguments=(X, Operand("base", default=None)), rewrite=_to_base),
     _logarithm(np.log2, 2.0),
     _logarithm(np.log10, 10.0),
-    *(_ufunc(one.__name__, one) for one in (np.log1p, np.exp, np.sqrt, np.sin, np.cos)),
+    *(_ufunc(one.__name__, one) for one in (np.log1p, np.exp, np.sqrt, np.sign, np.floor)),
+    *(_ufunc(one.__name__, one) for one in (np.sin, np.cos, np.tan, np.tanh)),
     _ufunc("abs", np.absolute),
+    _ufunc("asinh", np.arcsinh),
+    _ufunc("ceiling", np.ceil),
+    _extreme("pmax", np.maximum),
+    _extreme("pmin", np.minimum),
+    Function(
+        "round",
+        of_values(_round),
+        arguments=(X, Option("digits", whole_number(-20, 20), 0)),
+        aliases=("around", "rint"),
+    ),
+    TermFunction("offset", lambda x: Meaning(x, "offset")),
     TermFunction(
         "hinge",
         _hinge,

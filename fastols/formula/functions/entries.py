@@ -1,6 +1,6 @@
 """What an entry of the registry holds, and what it may ask of the rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -13,7 +13,9 @@ from fastols.formula.syntax import Node
 Floats = NDArray[np.float64]
 # ``single`` is a float32 column, and ``time`` a timestamp or duration: numbers with a history.
 Kind = Literal["number", "single", "time", "logical", "text", "other"]
-Form = Literal["value", "factor", "powers", "basis", "each"]
+Form = Literal["value", "factor", "powers", "basis", "offset", "each"]
+Coding = Literal["treatment", "sum"]
+SortKey = Callable[[str], Any]
 REQUIRED: Any = object()
 
 
@@ -37,8 +39,31 @@ class Option(NamedTuple):
 X = Operand("x")
 
 
+class Labelled(NamedTuple):
+    """The values of an expression that gives labels."""
+
+    codes: Floats  # Positions among the names, or NaN.
+    names: Sequence[str]
+
+
+class Spline(NamedTuple):
+    """The shape of a spline's basis."""
+
+    degree: int
+    natural: bool  # Whether it is straight at and beyond its boundary.
+    intercept: bool  # Whether its columns span a constant.
+    n_inner: int = 0  # Knots.
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.n_inner + self.degree + self.intercept - 2 * self.natural
+
+
 class Rows(Protocol):
     """A block of rows, with each group's together. NaN stands for null."""
+
+    learnt: Mapping[Node, Floats]  # Each call's parameters, with a row for each group.
 
     def value(self, node: Node) -> Floats:
         """An expression's value in each row."""
@@ -55,6 +80,18 @@ class Rows(Protocol):
     def microseconds(self, column: Node) -> Floats:
         """A time, in microseconds."""
 
+    def time_field(self, column: Node, field: str) -> Floats:
+        """A part of a time, under Arrow's name for it."""
+
+    def is_text(self, node: Node) -> bool:
+        """Whether an expression gives labels."""
+
+    def labelled(self, node: Node) -> Labelled:
+        """The values of any expression, as labels."""
+
+    def spline_basis(self, x: Node, spline: Spline, knots: Floats) -> Floats:
+        """A spline's columns, given one row of knots, or one for each group."""
+
 
 class Moments(NamedTuple):
     """A request for the unweighted state of some columns, in each model's usable rows."""
@@ -62,11 +99,20 @@ class Moments(NamedTuple):
     columns: Sequence[Node]
 
 
+class Quantiles(NamedTuple):
+    """A request for the values that cut each model's usable rows into equal parts, ends included."""
+
+    x: Node
+    parts: int
+    low: float  # Values beyond these limits do not count.
+    high: float
+
+
 class Learning(NamedTuple):
     """What a call learns from each model's rows. All three are given the call's arguments."""
 
     count: Callable[..., int]  # Of the parameters.
-    needs: Callable[..., Moments]
+    needs: Callable[..., Moments | Quantiles]
     parameters: Callable[..., Floats]  # (models, count). The answer to ``needs`` comes first.
     instead: str  # What to do where nothing can be learnt.
 
@@ -100,11 +146,17 @@ class Function(Entry):
 
     evaluate: Callable[[Rows, Node], Any]
     _: KW_ONLY
+    # These two are given a call's arguments as they were typed. The first may raise, and the second
+    # may give an expression to read in the call's place.
+    check: Callable[..., None] = lambda *arguments: None
+    rewrite: Callable[..., Node | None] = lambda *arguments: None
     gives: Callable[[Sequence[Kind]], Kind] = lambda kinds: "number"  # From its operands' kinds.
     learning: Learning | None = None
     # As a polynomial in its first argument: of degree 1; or of 1, 2, … in its several columns.
     degree: Literal["affine", "rising"] | None = None
     only_shifts: bool = False  # Whether a slope on it is the slope on its argument.
+    # For labels that do not sort as text: their order, given a way to find that of an argument.
+    order: Callable[[Node, Callable[[Node], SortKey]], SortKey] | None = None
     log_base: float | None = None
     reads_column: bool = False  # Whether it needs more of a column than its values as doubles.
 
@@ -117,6 +169,7 @@ class Meaning(NamedTuple):
     columns: tuple[Node, ...] = ()
     ref: Literal_ | None = None
     levels: tuple[Literal_, ...] | None = None
+    coding: Coding = "treatment"
 
 
 @dataclass(frozen=True)
