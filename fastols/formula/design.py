@@ -14,6 +14,7 @@ from fastols.formula.coding import INTERCEPT, CodedTerm, code_terms
 from fastols.formula.expressions import NUMERIC, Kinds, kind_of, require_number
 from fastols.formula.functions import learnt_calls, why_not_learnt
 from fastols.formula.functions.elementwise import in_microseconds, presence
+from fastols.formula.functions.entries import arithmetic
 from fastols.formula.functions.factors import SEPARATOR
 from fastols.formula.syntax import Node
 from fastols.formula.terms import EACH_PREDICTOR, Formula
@@ -56,6 +57,7 @@ class Design:
     weights: Node | None
     each: Mapping[str, Sequence[Node]]
     formulas: tuple[str, ...] = ()  # Those that it was built for.
+    offset: Node | None = None  # What is taken from each response of each(…).
 
     @cached_property
     def position(self) -> dict[Column, int]:
@@ -93,6 +95,13 @@ class Design:
     def alternatives(self, side: str, variants: Sequence[int]) -> list[Node]:
         """The expression that each of some variants puts in a side's placeholder."""
         return [self.each[side][k] for k in self.choices(side, np.array(variants, int)).tolist()]
+
+    def inputs_for(self, side: str, variants: Sequence[int]) -> list[Node]:
+        """The same as they are loaded: responses are less the offset."""
+        nodes = self.alternatives(side, variants)
+        if side == "response" and self.offset:
+            return [arithmetic(node, "-", self.offset) for node in nodes]
+        return nodes
 
     @cached_property
     def learnt(self) -> list[Node]:
@@ -179,7 +188,8 @@ class Model:
 
 
 def _response(formula: Formula) -> Column:
-    return (Part(formula.less_offset(formula.response.expression)),)
+    node, offset = formula.response.expression, formula.offset
+    return (Part(arithmetic(node, "-", offset) if offset and node.kind != "each" else node),)
 
 
 def _is_time(value: Input) -> bool:
@@ -226,12 +236,11 @@ def build_models(
     columns += map(_response, formulas)
     raw = [(Part(node),) for formula in formulas for node in _predictors(formula, levels, kinds)]
     raw += [(Part(formula.offset),) for formula in formulas if formula.offset]
-    each = dict(formulas[0].each)
-    if "response" in each:
-        each["response"] = list(map(formulas[0].less_offset, each["response"]))
     weight = None if weights is None else read_weights(weights, kinds)
-    design = new_design(columns, raw, levels, weight, each, required)
-    design = replace(design, formulas=tuple(formula.text for formula in formulas))
+    design = new_design(columns, raw, levels, weight, formulas[0].each, required)
+    design = replace(
+        design, formulas=tuple(one.text for one in formulas), offset=formulas[0].offset
+    )
     return [
         Model(formula, design, terms, listed, kinds)
         for formula, terms, listed in zip(formulas, coded, coefficients, strict=True)

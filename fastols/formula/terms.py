@@ -7,9 +7,10 @@ from itertools import chain
 
 from fastols.errors import FormulaError
 from fastols.formula.each import find_alternatives
+from fastols.formula.functions import function_of
 from fastols.formula.functions.entries import arithmetic
 from fastols.formula.names import Names
-from fastols.formula.syntax import Node, Span, parse, quote
+from fastols.formula.syntax import Node, parse, quote
 from fastols.formula.variables import Variable, read_variable
 
 MAX_TERMS = 10_000
@@ -39,10 +40,11 @@ class Formula:
     @cached_property
     def labels(self) -> list[str]:
         """The columns in factor(…) or after '|', whose values name things even if they look like numbers."""
-        plain = (one for one in self.variables if one.expression.kind == "name")
-        return [str(one.expression.value) for one in plain if one.form == "factor"] + [
-            name for effect in self.effects for name in effect
-        ]
+        nodes = [one.expression for one in self.variables if one.form == "factor"]
+        for part in (part for one in self.variables for part in one.expression.walk()):
+            nodes += part.children if function_of(part).takes_labels else ()
+        named = [node.value for node in nodes if node.kind == "name"]
+        return named + [name for effect in self.effects for name in effect]
 
     @cached_property
     def each_labels(self) -> dict[str, tuple[str, ...]]:
@@ -59,12 +61,6 @@ class Formula:
         """The sum of the offsets, if there are any."""
         nodes = [one.expression for one in self.offsets]
         return reduce(lambda a, b: arithmetic(a, "+", b), nodes) if nodes else None
-
-    def less_offset(self, response: Node) -> Node:
-        """What the coefficients are fitted to, under a response's own label."""
-        if self.offset is None or response.kind == "each":
-            return response
-        return Node("chain", ("-",), (response, self.offset), Span.of(response.label))
 
 
 def term_label(term: Term) -> str:

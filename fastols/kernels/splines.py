@@ -19,6 +19,7 @@ from fastols.kernels.simd.vectors import (
     first_lanes,
     lane_numbers,
     load,
+    muladd,
     splat,
     where,
 )
@@ -164,7 +165,7 @@ def _evaluate(start: int, count: int, scratch: _Scratch, out: Floats) -> None:
             for power in range(n_powers - 1, 3, -1):
                 value = value * u + load(table, at + power * n_splines, wanted)
             for power in range(3, -1, -1):  # Apart, so that it is unrolled.
-                value = value * u + load(table, at + power * n_splines, wanted)
+                value = muladd(value, u, load(table, at + power * n_splines, wanted))
             values[row] = value
         firsts = (lane_numbers() + column) * out.shape[1] + start
         separate(values, address_of(out), where(wanted, firsts, 0.0), 1, where(wanted, count, 0.0))

@@ -150,7 +150,8 @@ class Evaluator:
         if isinstance(found := self.result(node), Labelled):
             return found
         distinct, places = np.unique(found, return_inverse=True)
-        names = (distinct != 0 if is_comparison(node) else distinct).tolist()
+        is_logical = is_comparison(node) or not {"&", "|"}.isdisjoint(node.operators)
+        names = (distinct != 0 if is_logical else distinct).tolist()
         return Labelled(np.where(found == found, places, np.nan), list(map(level_label, names)))
 
     def spline_basis(self, x: Node, spline: Spline, knots: Floats) -> Floats:

@@ -329,3 +329,11 @@ def test_the_report_reads_a_call(right, sentence, tmp_path):
         tmp_path / "report.html"
     )
     assert sentence in (tmp_path / "report.html").read_text()
+
+
+def test_codes_in_a_csv_file_stay_apart_in_a_combination(tmp_path):
+    (tmp_path / "rows.csv").write_text("y,store,g\n1,07,a\n2,7,a\n3,07,a\n5,7,a\n")
+    assert_close(
+        fastols.ols("y ~ 0 + interaction(store, g)", tmp_path / "rows.csv").tidy()["estimate"],
+        [2, 3.5],
+    )

@@ -158,6 +158,7 @@ class Function(Entry):
     # For labels that do not sort as text: their order, given a way to find that of an argument.
     order: Callable[[Node, Callable[[Node], SortKey]], SortKey] | None = None
     log_base: float | None = None
+    takes_labels: bool = False  # Whether its columns name things, even if they look like numbers.
     reads_column: bool = False  # Whether it needs more of a column than its values as doubles.
 
 

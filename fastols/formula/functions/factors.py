@@ -183,6 +183,7 @@ ENTRIES = [
         _interaction,
         arguments=(Operand("...", "any"),),
         rewrite=_plain_parts,
+        takes_labels=True,
         gives=lambda kinds: "text",
         order=_order_of_combinations,
     ),

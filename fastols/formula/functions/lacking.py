@@ -34,9 +34,10 @@ _WAYS = {
     ),
     "paste paste0": "Write interaction(a, b), or a:b.",
     "s te ti lo cr cc rcs nsk pspline smooth.spline": (
-        "Write ns(x, df=4) for a smooth curve, or fourier(t, period, k) for a cyclic one."
+        "The splines here have no penalty, and the size that you give: ns(x, df=4), or "
+        "fourier(t, period, k) for a cycle."
     ),
-    "polym": "Write poly(a, 2) * poly(b, 2), or list powers such as I(a^2) and a:b.",
+    "polym": "List the products up to that degree. For degree 2, write poly(a, 2) + poly(b, 2) + a:b.",
     "i": "Write factor(g, ref='b'), or x:factor(g) for a slope at each level.",
     "sw sw0 csw csw0 mvsw": "Pass a list of formulas, or write each(a, b).",
     "bin qcut findInterval digitize": "Write cut(x, c(0, 10, Inf)).",
