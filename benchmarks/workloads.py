@@ -210,6 +210,7 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "by_date": lambda: by_date(load("typical")),
     "shuffled": lambda: shuffled(load("typical")),
     "messy": messy,
+    "splines": partial(balanced, 2_000, 2_000, 5),
     "collinear": collinear,
     "factors": partial(factors, 2_000, 1_000, 12),
     "small": partial(balanced, 1, 200, 3),

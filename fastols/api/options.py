@@ -11,10 +11,12 @@ from fastols.errors import DataError, FormulaError, check_count, shorten
 from fastols.estimators.covariance import CLASSICAL, Covariance
 from fastols.estimators.estimator import Estimator
 from fastols.estimators.spec import Spec
-from fastols.formula.expressions import NUMERIC, require_condition
+from fastols.formula.expressions import NUMERIC, require_condition, require_number
+from fastols.formula.functions import learnt_calls, why_not_learnt
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node, parse, quote
 from fastols.formula.terms import read_formula
+from fastols.formula.weights import names_in_weights, read_weights
 from fastols.io.arrays import plain_type
 from fastols.io.scans import Source, Wanted
 from fastols.io.sources import open_source
@@ -83,7 +85,7 @@ def prepare(
         raise FormulaError(
             f'subset is a condition as text, such as "x > 0", not {shorten(subset)}.'
         )
-    given = (*as_list(by), weights, *estimator.columns, *covariance.columns)
+    given = (*as_list(by), *names_in_weights(weights), *estimator.columns, *covariance.columns)
     mentioned = [name for text in (*texts, *filter(None, [subset])) for name in _names_in(text)]
     mentioned += [name for name in given if isinstance(name, str)]
     source = rows if isinstance(rows, Source) else open_source(rows, mentioned)
@@ -91,13 +93,16 @@ def prepare(
     names = Names(source.names)
     estimator, covariance = estimator.bound(names), covariance.bound(names)
     keys, required = names.find_all(by), [*estimator.columns, *covariance.columns]
-    weights = None if weights is None else names.find(weights)
-    roles = (*keys, *([] if weights is None else [weights]), *required)
+    weight = None if weights is None else read_weights(weights, source.names)
+    weighing = weight.columns() if weight else []  # Those of an expression stay in '.'.
+    roles = (*keys, *(weighing if weight and weight.kind == "name" else ()), *required)
+    weights = weight.value if weight and weight.kind == "name" else weights
     unlisted = (*roles, *source.unlisted)
     formulas = [read_formula(text, source.names, unlisted) for text in texts]
     condition = read_subset(subset, names)
 
     used = [name for one in formulas for name in one.columns]
+    used += [name for name in weighing if name not in roles]
     columns = list(dict.fromkeys([*roles, *used, *(condition.columns() if condition else ())]))
     # In a text file, a key that a formula also uses must be read as that needs.
     labels = [*required, *(name for one in formulas for name in one.labels)]
@@ -126,8 +131,8 @@ def prepare(
 def read_subset(subset: str | None, names: Names) -> Node | None:
     """A condition, with its names matched to a table's columns."""
     condition = None if subset is None else names.bind(parse(subset))
-    if condition is not None and any(node.calls("center", "scale") for node in condition.walk()):
-        raise FormulaError("subset cannot use center() or scale(), which are learnt from its rows.")
+    for call in learnt_calls([condition] if condition else []):
+        raise FormulaError(why_not_learnt(call, "subset chooses those"))
     return condition
 
 
@@ -136,9 +141,12 @@ def _check_types(spec: Spec, data: Data) -> None:
     if spec.subset is not None:
         require_condition(spec.subset, data.kinds)
     responses = (formula.response.expression for formula in spec.formulas)
-    plain = [str(node.value) for node in responses if node.kind == "name"]
-    for name in plain if spec.weights is None else [*plain, spec.weights]:
-        require_numeric_column(data, name)
+    weights = [] if spec.weights is None else [read_weights(spec.weights, data.kinds)]
+    for node in (*responses, *weights):
+        if node.kind == "name":
+            require_numeric_column(data, node.value)
+        elif node.kind != "each":
+            require_number(node, data.kinds)
 
 
 def require_numeric_column(data: Data, name: str) -> None:

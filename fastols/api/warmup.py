@@ -34,7 +34,7 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: ols("y ~ x + near_x", _ROWS).augment(),
     lambda: ols("y ~ x + near_x", _ROWS).anova(2),
     lambda: ols("y ~ x + near_x", _ROWS).with_rows(_ROWS, "again"),
-    lambda: ols("y ~ x", _ROWS, vcov="newey-west:1"),
+    lambda: ols("y ~ ns(x, df=2)", _ROWS, vcov="newey-west:1"),
     lambda: ols("y ~ X", _WIDE),
     lambda: select_terms("y ~ x + z", _ROWS, method="exhaustive"),
     lambda: select_terms("y ~ x + z", _ROWS, method="both"),

@@ -16,6 +16,7 @@ from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
 from fastols.estimators.windows import Sliding, Windows
 from fastols.formula.design import build_models
+from fastols.formula.functions import why_not_learnt
 from fastols.inference.coefficients import STATISTICS, Statistic
 from fastols.io.arrays import from_numpy, new_array
 from fastols.io.tables import Column, Labels, Table, Whole, export
@@ -87,10 +88,8 @@ def rolling(
 def _sliding(spec: Spec, rows: Data, min_obs: int) -> Sliding:
     """The windows over some rows in memory."""
     ((model,),) = describe_models(spec, rows, spec.executor(), [spec.formulas], exact_levels=True)
-    if model.design.learnt:
-        raise FormulaError(
-            "center(), scale() and poly() would look beyond a window. Use I(…) or poly(…, raw=TRUE)."
-        )
+    for call in model.design.learnt:
+        raise FormulaError(why_not_learnt(call, "those reach beyond a window"))
     # Rows with a null order gave no levels. They are in no window, so the design need not check.
     (model,) = build_models(spec.formulas, model.kinds, model.design.levels, spec.weights)
     return Sliding(cast(Windows, spec.estimator), model, rows, rows.scan.table, min_obs)

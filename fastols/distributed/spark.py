@@ -16,6 +16,7 @@ from fastols.errors import DataError, FormulaError
 from fastols.estimators.ols import Ols
 from fastols.estimators.spec import Spec
 from fastols.formula.design import MAX_COLUMNS, Model, build_models, find_factors
+from fastols.formula.functions import why_not_learnt
 from fastols.formula.names import Names as ColumnNames
 from fastols.formula.terms import Formula
 from fastols.inference.coefficients import Statistic
@@ -84,11 +85,10 @@ class _Frame(Source):
 def _model(frame: _Frame, spec: Spec, rows: Data, formula: Formula) -> Model:
     """A formula's model, with the levels that its usable rows have in the whole frame."""
     factors = find_factors(formula, rows.kinds)
-    if build_models([formula], rows.kinds, dict.fromkeys(factors, ()), None)[0].design.learnt:
-        raise FormulaError(
-            "center(), scale() and poly() are learnt from each group's rows, which Spark reads once. "
-            "Transform the columns first, or use poly(…, raw=TRUE)."
-        )
+    for call in build_models([formula], rows.kinds, dict.fromkeys(factors, ()), None)[
+        0
+    ].design.learnt:
+        raise FormulaError(why_not_learnt(call, "Spark reads those once"))
     found = {}
     if sought := [factor for factor in factors if factor.levels is None]:
         values = _run(

@@ -11,7 +11,8 @@ from fastols.estimators.family import Family, by_model, number_models
 from fastols.estimators.spec import Spec
 from fastols.estimators.tolerance import column_tolerance
 from fastols.formula.design import Levels, Model, build_models, find_factors
-from fastols.formula.expressions import LEARNT, Kind
+from fastols.formula.expressions import Kind
+from fastols.formula.functions import learns
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.groups.keys import Keys
@@ -160,7 +161,7 @@ def _by_missing_rows(formulas: Sequence[Formula], data: Data, executor: Executor
     nodes = list(set().union(*used.values()))
 
     def is_incomplete(inputs: Inputs, node: Node) -> bool:
-        if any(part.calls(*LEARNT) for part in node.walk()):
+        if learns(node):
             return True
         if node.kind == "name" and data.kinds[str(node.value)] in ("text", "other"):
             return bool(inputs[Node("call", "is.na", (node,))].any())

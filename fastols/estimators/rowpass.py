@@ -107,6 +107,10 @@ class View:
     values: dict[str, Floats]
     digests: Floats
 
+    def __post_init__(self) -> None:
+        if self.inputs.offset and "fitted" in self.values:  # Kernels fit the response less this.
+            self.values["fitted"] += self.inputs[self.inputs.offset]
+
     @property
     def starts(self) -> Ints:
         """Where each run starts, and then where the last ends."""
@@ -162,6 +166,7 @@ class RowPass:
                 inputs = inputs.relearnt(
                     {node: _padded(known)[own] for node, known in self.fitted.learnt.items()}
                 )
+            inputs.offset = self.fitted.model.formula.offset
             rows = self.loader.of_inputs(inputs, [variant % self.loader.design.n_variants])
             yield inputs, variant, own, rows
 

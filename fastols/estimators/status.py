@@ -48,7 +48,7 @@ def without_baseline(
 ) -> Flags | None:
     """The coefficients that are measured from a factor's baseline, in the groups that lack it."""
     seen = states.seen[:, model.design.level_slices[factor]]
-    if seen.shape[1] < 2 or seen[:, 0].all():
+    if factor.coding == "sum" or seen.shape[1] < 2 or seen[:, 0].all():
         return None
     hidden = np.zeros((states.size, len(model.coefficients)), np.bool_)
     for term, members in model.members.items():

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.formula.design import Column, Model, Part
+from fastols.formula.functions import function_of
 from fastols.formula.syntax import Node
 from fastols.formula.terms import EACH_PREDICTOR
 from fastols.groups.keys import Keys
@@ -116,7 +117,7 @@ def _scanned_rounding(model: Model, states: States, uses: Counter[Node]) -> Floa
     single = np.array(
         [any(not uses[one] for one in _singles_in(model, [node])) for node in scanned]
     )
-    logarithm = np.array([node.calls("log", "log2", "log10") for node in scanned])
+    logarithm = np.array([function_of(node).log_base is not None for node in scanned])
     # A logarithm turns a relative error into an absolute one.
     size = np.abs(_extreme(model, states, (Part(EACH_PREDICTOR.expression),)))
     size = np.where(logarithm[choices] & (size > 0), size, 1.0)

@@ -97,6 +97,8 @@ class Sliding:
         if self.positions is None:
             columns = [np.positive(column, out=new_array(len(column))) for column in columns]
         self.rows = Loader(model.design).of_arrays(columns)
+        offset = model.formula.offset
+        self.offset = columns[model.design.inputs.index(offset)] if offset else None
         self.chunk = max(4, THRESHOLDS.chunk_bytes // bytes_a_state(self.rows.shape))
         self.stride = max(self.chunk // 8, math.isqrt(self.size), 1)
         self._strides: dict[type[States], States] = {}
@@ -189,4 +191,6 @@ class Sliding:
         found, _ = evaluate_rows(
             self.rows.since(first), starts, models, row_models(fitted), names, self.include_current
         )
+        if self.offset is not None:
+            found["fitted"] += self.offset[first : first + len(models)]
         return {name: found[name][offsets] for name in names}

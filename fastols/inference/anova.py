@@ -164,7 +164,7 @@ def largest_plain_vif(fitted: Fitted) -> Floats:
     """The largest VIF without the interactions and powers of other terms, which are collinear by design."""
     powers = list(map(powers_in, fitted.model.terms))
     plain = [
-        members[:1] if term.variables[0].degree > 1 else members
+        members[:1] if term.variables[0].width > 1 else members
         for own, (term, members) in zip(powers, fitted.model.members.items(), strict=True)
         if own.total() == 1 or not any(other < own for other in powers)
     ]

@@ -14,6 +14,7 @@ from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import evaluate_rows, row_models
 from fastols.formula.degrees import degree_in, find_predictor
 from fastols.formula.design import MICROSECONDS_A_DAY, Input, Part
+from fastols.formula.functions.elementwise import in_microseconds
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
 from fastols.groups.keys import Keys
@@ -51,8 +52,7 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     }
     values |= given
     values |= {
-        Node("call", "microseconds", (node,)): values[node] * MICROSECONDS_A_DAY
-        for node in model.predictors
+        in_microseconds(node): values[node] * MICROSECONDS_A_DAY for node in model.predictors
     }
     for value in design.inputs:
         if value not in model.inputs and value not in values:
@@ -70,6 +70,8 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     found, _ = evaluate_rows(
         rows, runs.starts, models, row_models(fitted, fitted.whitening), ["fitted"], False
     )
+    if model.formula.offset:
+        found["fitted"] += inputs[model.formula.offset]
     return Points(
         found["fitted"].reshape(shape), found["mapped"].T.reshape(*shape, len(model.coefficients))
     )
@@ -82,7 +84,9 @@ def predictor_range(fitted: Fitted, x: Node) -> tuple[Floats, Floats]:
 
 
 def _require_degree(fitted: Fitted, name: str, degree: int, shape: str) -> Node:
-    x = find_predictor(fitted.model, name)
+    x, offset = find_predictor(fitted.model, name), fitted.model.formula.offset
+    if offset and degree_in((Part(offset),), x):
+        raise FormulaError(f"{shorten(name)} is in an offset. Use predict() at some of its values.")
     if max(degree_in(one.column, x) for one in fitted.model.coefficients) != degree:
         raise FormulaError(
             f"{shorten(fitted.model.formula.text)} is not {shape} in {shorten(name)}."

@@ -39,7 +39,9 @@ def _summarise(view: View, fitted: Fitted, centre: Floats, size: Floats) -> _Pie
     root = np.sqrt(values["weight"]) if fitted.model.design.weights else None
     resid = values["resid"] if root is None else values["resid"] * root
     e = resid * view.spread(np.sqrt(fitted.nobs) / fitted.residual_norm)
-    fit = (values["fitted"] - view.spread(centre)) / view.spread(size)
+    offset = fitted.model.formula.offset
+    fit = values["fitted"] - view.inputs[offset] if offset else values["fitted"]
+    fit = (fit - view.spread(centre)) / view.spread(size)
     columns = values["mapped"]
     if root is not None:
         fit, columns = fit * root, np.multiply(columns, root, out=columns)

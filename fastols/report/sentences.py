@@ -4,7 +4,6 @@ A coefficient is a slope or a difference only where the rest of the model can st
 it cannot, the sentence says so.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,13 @@ import pyarrow as pa
 
 from fastols.formula.design import Coefficient, Part, level_label
 from fastols.formula.expressions import literal
+from fastols.formula.functions import function_of
+from fastols.formula.functions.elementwise import unwrapped
 from fastols.formula.syntax import Node
-from fastols.formula.variables import Variable
+from fastols.formula.variables import SumContrast, Variable
 from fastols.plots.canvas import is_dated
 from fastols.plots.models import OneModel
 
-_LOG_BASES = {"log": math.e, "log2": 2.0, "log10": 10.0}
 _OUTSIDE = " That point lies outside the data."
 _Piece = tuple[Variable, Part]
 
@@ -51,7 +51,7 @@ def _meaning(model: OneModel, one: Coefficient, estimate: float | None) -> str:
     if partners is None or len(active) > 2:
         return f"One part of the interaction {one.term.label}; it cannot be read alone."
     where = [*within, *_at_zero(model, partners)]
-    if any(_siblings(model, variable) or variable.degree > 1 for variable, _ in active):
+    if any(_siblings(model, variable) or variable.width > 1 for variable, _ in active):
         return _part_of_curve(model, active, estimate, where)
     if len(active) == 2:
         return _sentence(where, _interaction(model, active, estimate))
@@ -72,30 +72,32 @@ def _listing(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
+def _level_of(part: Part) -> str:
+    return level_label(part.input.level if isinstance(part.input, SumContrast) else part.level)
+
+
 def _is_level(variable: Variable, part: Part) -> str:
-    return f"{variable.label} is {level_label(part.level)}"
+    return f"{variable.label} is {_level_of(part)}"
 
 
 def _baseline(model: OneModel, factor: Variable) -> str:
+    if factor.coding == "sum":
+        return "averaged over its levels"
     return level_label(model.design.levels[factor][0])
 
 
 def _power(model: OneModel, variable: Variable) -> tuple[Node, float]:
     """A numeric variable as a base and a whole exponent."""
-    node, exponent = _unwrapped(model.resolved(variable.expression)), 1.0
+    node, exponent = unwrapped(model.resolved(variable.expression)), 1.0
     if node.operators == ("^",) and literal(node.children[1]) in range(1, 1000):
-        node, exponent = _unwrapped(node.children[0]), float(node.children[1].value)  # type: ignore[arg-type]
+        node, exponent = unwrapped(node.children[0]), float(node.children[1].value)
     return node, exponent
-
-
-def _unwrapped(node: Node) -> Node:
-    return _unwrapped(node.children[0]) if node.calls("I") else node
 
 
 def _siblings(model: OneModel, variable: Variable) -> list[Variable]:
     """The other variables that move when this one does, as they are made of the same columns."""
     own = set(model.resolved(variable.expression).columns())
-    others = (one for one in model.variables if one != variable)
+    others = (one for one in (*model.variables, *model.formula.offsets) if one != variable)
     return [one for one in others if own & set(model.resolved(one.expression).columns())]
 
 
@@ -120,21 +122,19 @@ def _zero_of(model: OneModel, variable: Variable) -> str:
     if variable in model.factors:
         return f"{variable.label} is {_baseline(model, variable)}"
     base, _ = _power(model, variable)
-    if variable.form == "poly":
-        return f"{variable.label} is averaged over the rows"
+    if variable.form == "basis":
+        return variable.reading.zero.format(call=variable.label, x=variable.expression.label)
     if base.children and _exponents(model, variable) is None:
         return f"{base.label} is 0"  # Beside x, "x is 1" for log(x) would contradict "x is 0".
-    if base.calls("center", "scale"):
-        return f"{base.children[0].label} is at its mean"
-    if base.calls(*_LOG_BASES):
-        return f"{base.children[0].label} is 1"
+    if base.kind == "call":
+        return function_of(base).reading.zero.format(call=base.label, x=base.children[0].label)
     return f"{base.label} is {'1970-01-01' if is_dated(model.type_of(base)) else 0}"
 
 
 def _never_zero(model: OneModel, variable: Variable) -> bool:
     for node in _power(model, variable)[0], variable.expression:
         if (limits := model.range_of(node)) is not None:
-            return variable.form != "poly" and not limits[0] <= 0 <= limits[1]
+            return variable.form != "basis" and not limits[0] <= 0 <= limits[1]
     return False
 
 
@@ -154,7 +154,8 @@ def _level(model: OneModel, one: Coefficient, estimate: float, within: Sequence[
     claim = f"the expected {response.label} is {estimate:.4g}"
     if (typical := _unlogged(response, estimate)) is not None:
         claim += f", so the geometric mean of {response.children[0].label} is {typical:.4g}"
-    sentence = _sentence([*within, *_at_zero(model, others)], claim)
+    offsets = [f"{one.label} is 0" for one in model.formula.offsets]
+    sentence = _sentence([*within, *_at_zero(model, others), *offsets], claim)
     if _is_outside(model, others):
         sentence += " That lies outside the data: it anchors the fit, but is no prediction."
     return sentence
@@ -162,9 +163,8 @@ def _level(model: OneModel, one: Coefficient, estimate: float, within: Sequence[
 
 def _unlogged(response: Node, value: float) -> float | None:
     """Undo the response's logarithm, if it has one and the result is of a sane size."""
-    if response.calls(*_LOG_BASES) and abs(value) < 100:
-        return _LOG_BASES[str(response.value)] ** value
-    return None
+    base = function_of(response).log_base
+    return base**value if base and abs(value) < 100 else None
 
 
 def _change(model: OneModel, amount: float) -> str:
@@ -180,19 +180,16 @@ def _change(model: OneModel, amount: float) -> str:
 
 def _step(model: OneModel, variable: Variable) -> tuple[str, float]:
     """A change in a numeric variable, in words, and how far it moves the variable's column."""
-    node = _unwrapped(model.resolved(variable.expression))
-    if variable.form == "poly":
+    node = unwrapped(model.resolved(variable.expression))
+    if variable.form == "basis":
         return f"each rise of 1 in {variable.label}", 1.0
-    if node.calls(*_LOG_BASES):
-        return f"each doubling of {node.children[0].label}", math.log(
-            2, _LOG_BASES[str(node.value)]
-        )
-    if node.calls("scale"):
-        return f"each rise of one standard deviation in {node.children[0].label}", 1.0
-    node = node.children[0] if node.calls("center") else node
-    kind = model.type_of(node)
+    reading, x = function_of(node).reading, node
+    if reading.step:
+        x = node.children[0]
+    kind = model.type_of(x)
     unit = "one day" if kind is not None and pa.types.is_temporal(kind) else "1"
-    return f"each rise of {unit} in {node.label}", 1.0
+    step = reading.step or "each rise of {unit} in {x}"
+    return step.format(unit=unit, x=x.label), reading.size
 
 
 def _contrast(model: OneModel, variable: Variable, part: Part) -> str:
@@ -219,10 +216,10 @@ def _interaction(model: OneModel, active: Sequence[_Piece], estimate: float) -> 
     changed = f"the slope of {response} on {model.resolved(first.expression).label}"
     if first in model.factors:
         changed = (
-            f"the difference in {response} of {first.label} {level_label(first_part.level)} "
+            f"the difference in {response} of {first.label} {_level_of(first_part)} "
             f"from {_baseline(model, first)}"
         )
-    elif first.form == "poly":
+    elif first.form == "basis":
         changed = f"the slope of {response} on {first.label}"
     if second in model.factors:
         cause, size = _contrast(model, second, second_part), 1.0
@@ -239,9 +236,9 @@ def _exponents(model: OneModel, variable: Variable) -> list[float] | None:
     base, found = _power(model, variable)[0], []
     for one in (variable, *_siblings(model, variable)):
         own, exponent = _power(model, one)
-        if own != base or one.form == "poly" or one in model.factors:
+        if own != base or one.form in ("basis", "offset") or one in model.factors:
             return None
-        found += [exponent * k for k in range(1, one.degree + 1)]
+        found += [exponent * k for k in range(1, one.width + 1)]
     return found
 
 
@@ -251,9 +248,9 @@ def _part_of_curve(
     variable, part = active[0]
     exponents = _exponents(model, variable) if len(active) == 1 else None
     base, exponent = _power(model, variable)
-    if variable.form == "raw_poly":
-        exponent *= float(part.input.children[1].value)  # type: ignore[union-attr,arg-type]
-    x = base.children[0].label if base.calls("center") else base.label
+    if variable.form == "powers":
+        exponent *= float(part.input.children[1].value)  # type: ignore[union-attr]
+    x = (base.children[0] if function_of(base).only_shifts else base).label
     slope = f"the slope of {model.response.label} on {x}"
     if exponents and exponent == 1:
         claim = f"{slope} is {estimate:.4g}; it differs elsewhere, as the fit is curved"

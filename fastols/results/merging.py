@@ -14,6 +14,7 @@ from fastols.estimators.passes import Addition, reduce_formulas
 from fastols.estimators.spec import Spec
 from fastols.formula.design import Design, Levels, Model, build_models
 from fastols.formula.expressions import Kind
+from fastols.formula.functions import why_not_learnt
 from fastols.formula.terms import Formula
 from fastols.groups.index import number_keys
 from fastols.groups.keys import Keys
@@ -53,11 +54,8 @@ def _piece_of(catalogue: Catalogue) -> _Piece:
             part.model.design,
             part.size // max(1, len(groups) * part.model.design.n_variants),
         )
-        if design.learnt:
-            raise DataError(
-                "Cannot merge a fit that learnt a transform, such as center(), from its rows. "
-                "Fit all the rows at once instead."
-            )
+        for call in design.learnt:
+            raise DataError(f"Cannot merge: {why_not_learnt(call, 'further rows would change it')}")
         if not np.array_equal(part.group, groups.repeat(copies * design.n_variants)):
             raise DataError(
                 "Cannot merge a fit that was narrowed to some of a group's models. "
@@ -115,7 +113,9 @@ def _reduce_more(old: _Piece, source: Source) -> tuple[_Piece, bool]:
 
 def _describe(spec: Spec) -> dict[str, object]:
     return {
-        "formulas": [(one.response, one.terms, one.intercept, one.each) for one in spec.formulas],
+        "formulas": [
+            (one.response, one.terms, one.intercept, one.each, one.offsets) for one in spec.formulas
+        ],
         "estimator": spec.estimator,
         "vcov": spec.covariance,
         "by": list(spec.by),
@@ -254,6 +254,11 @@ def _merged_levels(
     merged = {}
     for factor in models[0].factors:
         own = [levels for model in models if (levels := model.design.levels[factor])]
+        if factor.coding == "sum" and len(set(own)) > 1:
+            raise DataError(
+                f"Cannot merge rows with other levels of {shorten(factor.label)}, as each of its "
+                "columns depends on them all. Give it levels=[…] from the start."
+            )
         if len(baselines := list(dict.fromkeys(levels[0] for levels in own))) > 1:
             raise DataError(
                 f"Cannot merge fits whose baselines of {shorten(factor.label)} differ: "
@@ -263,7 +268,6 @@ def _merged_levels(
         if factor.levels is not None or not own:
             merged[factor] = own[0] if own else ()
         else:
-            order = categories.get(str(factor.expression.value))
             used = (
                 compress(
                     model.design.levels[factor],
@@ -271,7 +275,8 @@ def _merged_levels(
                 )
                 for model, some in zip(models, states, strict=True)
             )
-            merged[factor] = with_baseline(in_order(chain(own[0], *used), order), baselines[0])
+            ordered = in_order(chain(own[0], *used), factor.expression, categories, models[0].kinds)
+            merged[factor] = with_baseline(ordered, baselines[0])
     return merged
 
 

@@ -137,6 +137,7 @@ def chosen_formulas(fitted: Fitted) -> pa.Array:
         _text_where(own, " + " + term_source(term))
         for term, own in zip(formula.terms, chosen, strict=True)
     ]
+    pieces += [_text_where(fitted.has_estimates, " + " + one.source) for one in formula.offsets]
     right = _joined(pieces, fitted.size)
     if formula.intercept:
         right = pc.if_else(pc.equal(right, ""), "1", pc.utf8_slice_codeunits(right, 3))
@@ -238,6 +239,9 @@ def equation(fitted: Fitted, digits: int) -> Entries:
         sign = pc.if_else(from_numpy(values < 0), " - ", " + ")
         piece = pc.binary_join_element_wise(sign, number, f" {one.name}" if one.column else "", "")
         pieces.append(_text_where(~np.isnan(values), piece))
+    pieces += [
+        _text_where(fitted.has_estimates, " + " + one.label) for one in model.formula.offsets
+    ]
     right = pc.replace_substring_regex(_joined(pieces, fitted.size), r"^ (?:\+|(-)) ", r"\1")
     left: Any = model.formula.response.label
     if "response" in model.formula.each:

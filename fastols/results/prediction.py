@@ -72,10 +72,11 @@ class Predictor:
             for name in node.columns()
             if name in source.found
         ]
-        weights = [spec.weights] if interval == "prediction" and spec.weights else []
-        if weights and weights[0] not in source.found:
+        weighted = interval == "prediction" and model.design.weights
+        weights = _columns_of([weighted] if weighted else [])
+        for name in (name for name in weights if name not in source.found):
             raise DataError(
-                f"A prediction interval from a weighted fit needs the column {shorten(spec.weights)} "
+                f"A prediction interval from a weighted fit needs the column {shorten(name)} "
                 "in the new data. Add it, or ask for a confidence interval."
             )
         kept = source.found.find_all(keep)
@@ -114,7 +115,9 @@ class Predictor:
             variables = [
                 one for k in np.flatnonzero(used) for one in model.coefficients[k].term.variables
             ]
-        return _columns_of([*variables, *self._chosen("predictor", Node("dot"))])
+        return _columns_of(
+            [*variables, *model.formula.offsets, *self._chosen("predictor", Node("dot"))]
+        )
 
     def stream(self) -> Stream:
         """The table, still to be computed."""

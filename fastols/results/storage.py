@@ -22,8 +22,9 @@ from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
 from fastols.formula.design import Model, build_models, find_factors
 from fastols.formula.expressions import require_condition
+from fastols.formula.functions import n_parameters
 from fastols.formula.names import Names
-from fastols.formula.syntax import Node, parse
+from fastols.formula.syntax import parse
 from fastols.formula.terms import read_formula
 from fastols.groups.index import sorted_groups
 from fastols.groups.keys import Keys
@@ -251,10 +252,6 @@ def _restore_models(spec: Spec, stored: Mapping[str, Any]) -> dict[str, Model]:
     return {model.formula.text: model for model in models}
 
 
-def _n_parameters(node: Node) -> int:
-    return 4 + 2 * int(node.children[1].value) if node.calls("orthogonal") else 3  # type: ignore[arg-type]
-
-
 def _shapes(model: Model) -> dict[str, Sequence[int]]:
     """The shapes that a formula implies. Kernels do not check bounds, so a file has no say in them."""
     p, states = len(model.coefficients), Triangles.empty(0, Loader(model.design).shape)
@@ -263,7 +260,7 @@ def _shapes(model: Model) -> dict[str, Sequence[int]]:
         name: sizes[size] for size, names in _SHAPES.items() for name in names
     }
     shapes |= {f"states.{name}": array.shape[1:] for name, array in states.arrays().items()}
-    return shapes | {"learnt": [sum(map(_n_parameters, model.design.learnt))]}
+    return shapes | {"learnt": [sum(map(n_parameters, model.design.learnt))]}
 
 
 def _restore_part(
@@ -280,7 +277,7 @@ def _restore_part(
     n_variants = max(table.num_rows, _MOST_COPIES * model.design.n_variants)
     if ((status < 0) | (status >= len(STATUSES)) | (variant < 0) | (variant >= n_variants)).any():
         raise ValueError("a status or a variant is out of range")
-    edges = np.cumsum(list(map(_n_parameters, model.design.learnt)), dtype=np.int64)
+    edges = np.cumsum(list(map(n_parameters, model.design.learnt)), dtype=np.int64)
     learnt = np.split(values["learnt"], edges, axis=1)
     values["learnt"] = dict(zip(model.design.learnt, learnt, strict=False))
     values["states"] = Triangles.of_arrays(values["states"])

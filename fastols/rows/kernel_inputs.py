@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from fastols.errors import DataError, shorten
 from fastols.formula.design import Input, Levels, presence
-from fastols.formula.expressions import LEARNT
+from fastols.formula.functions import learns
+from fastols.formula.functions.entries import Labelled
 from fastols.formula.syntax import Node
-from fastols.formula.variables import Variable
+from fastols.formula.variables import SumContrast, Variable
 from fastols.io.arrays import canonical, flags_of, from_constants, from_numpy, plain
 from fastols.io.known import Known
 from fastols.io.values import family_of
@@ -39,6 +40,7 @@ class Inputs(Evaluator):
         self.levels, self.strict = levels or {}, strict
         self.ready: dict[Input, Floats] = {}
         self.given: Mapping[Input, Floats] = {}
+        self.offset: Node | None = None  # Of the models that the rows were last loaded under.
 
     def give(self, values: Mapping[Input, Floats]) -> None:
         """Use these values, whatever the block holds."""
@@ -48,7 +50,11 @@ class Inputs(Evaluator):
 
     def __getitem__(self, value: Input) -> Floats:
         if value not in self.ready:
-            if isinstance(value, Variable):
+            if isinstance(value, SumContrast):
+                codes = self[value.factor]
+                signs = (codes == value.code) * 1.0 - (codes == value.last)
+                self.ready[value] = np.where(np.isfinite(codes), signs, codes)
+            elif isinstance(value, Variable):
                 self.ready[value] = self._marked(value.expression, self._codes(value))
             else:
                 self.ready[value] = self._marked(value, self.value(value))
@@ -57,6 +63,10 @@ class Inputs(Evaluator):
     def _marked(self, node: Node, values: Floats) -> Floats:
         """Put infinity wherever an expression is NaN though none of its columns is null."""
         if node.kind == "name" or not np.isnan(np.min(self.value(node), initial=0.0)):
+            return values
+        if isinstance(self.result(node), Labelled):  # It may be null of its own accord.
+            for child in (child for child in node.children if child.kind != "option"):
+                values = self._marked(child, values)
             return values
         undefined = np.isnan(self.value(node))
         for name in node.columns():
@@ -79,11 +89,7 @@ class Inputs(Evaluator):
     def relearnt(self, learnt: Mapping[Node, Floats]) -> "Inputs":
         """The same rows under other parameters."""
         other = Inputs(self.block, self.levels, learnt, self.strict)
-        other.known = {
-            node: known
-            for node, known in self.known.items()
-            if not any(part.calls(*LEARNT) for part in node.walk())
-        }
+        other.known = {node: known for node, known in self.known.items() if not learns(node)}
         other.ready = {
             factor: codes for factor, codes in self.ready.items() if isinstance(factor, Variable)
         }
@@ -99,7 +105,12 @@ class Inputs(Evaluator):
                     f"{shorten(factor.label)} cannot have levels of type {column.type}."
                 )
             return column if pa.types.is_dictionary(column.type) else plain(column)
-        values = self.value(factor.expression)
+        values = self.result(factor.expression)
+        if isinstance(values, Labelled):
+            codes = from_numpy(
+                np.nan_to_num(values.codes).astype(np.int32), ~np.isnan(values.codes)
+            )
+            return pa.DictionaryArray.from_arrays(codes, pa.array(values.names, pa.string()))
         return from_numpy(values != 0 if logical else values, values == values)
 
     def _codes(self, factor: Variable) -> Floats:

@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten, suggest
-from fastols.formula.design import MAX_COLUMNS, Design, Levels, Model, Part, presence
-from fastols.formula.expressions import LEARNT, kind_of
+from fastols.formula.design import MAX_COLUMNS, Design, Levels, Model, Part, level_label, presence
+from fastols.formula.expressions import Kinds, kind_of
+from fastols.formula.functions import function_of, learns
+from fastols.formula.functions.entries import SortKey
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.formula.variables import Variable
+from fastols.formula.weights import read_weights
 from fastols.io.arrays import canonical, from_constants, from_numpy, is_text, plain_type
 from fastols.io.known import Known, united
 from fastols.io.values import as_printed
@@ -32,6 +35,7 @@ _DATE = re.compile(
     r"\s*\d{1,4}[-/. ](\d{1,2}|[a-z]{3,9})[-/. ]\d{1,4}([ T].*)?|[a-z]{3,9} \d{1,2}, \d{4}",
     re.IGNORECASE,
 )
+_PLAIN_NUMBER = re.compile(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", re.IGNORECASE)
 _BLANK = re.compile(r"\W*|n\.?/?a\.?|null|none|missing", re.IGNORECASE)
 
 
@@ -45,7 +49,7 @@ class Usable:
         variables = [one for formula in formulas for one in (formula.response, *formula.variables)]
         self.nodes = [presence(name) for name in required]
         for node in (variable.expression for variable in variables if variable.form != "each"):
-            plain = node.kind == "name" or any(part.calls(*LEARNT) for part in node.walk())
+            plain = node.kind == "name" or learns(node)
             self.nodes += map(presence, node.columns()) if plain else [node]
         self.sides = [side for formula in formulas for side in formula.each.values()]
 
@@ -60,7 +64,8 @@ class Usable:
                 missing &= np.isnan(Inputs(inputs.block)[node])
             usable &= ~missing
         if self.weights is not None:
-            usable &= np.abs(inputs[Node("name", self.weights)]) > 0
+            weights = read_weights(self.weights, inputs.block.table.column_names)
+            usable &= np.abs(inputs[weights]) > 0
         return usable
 
 
@@ -117,10 +122,9 @@ def arrange_levels(
 ) -> tuple[Any, ...]:
     """Put a factor's values in order, with the baseline first."""
     node = factor.expression
-    kind = pa.bool_() if kind_of(node, data.kinds) == "logical" else pa.float64()
+    kind = {"logical": pa.bool_(), "text": pa.string()}.get(kind_of(node, data.kinds), pa.float64())
     if node.kind == "name":
         kind = data.scan.schema.field(str(node.value)).type
-    categories = data.scan.categories.get(str(node.value)) if node.kind == "name" else None
     before = (earlier or {}).get(factor, ())
     if factor.levels is not None:
         levels = list(before or dict.fromkeys(_as_levels(factor.levels, kind, factor)))
@@ -130,18 +134,19 @@ def arrange_levels(
             known, found = united([from_constants(before), found], factor.label)
             before = tuple(_as_python(known, factor))
         levels = _as_python(found, factor)
-        if factor.form != "factor" and is_text(kind) and not earlier:
+        if factor.form != "factor" and node.kind == "name" and is_text(kind) and not earlier:
             _refuse_numbers_as_text(factor, levels)
-        levels = in_order([*before, *levels], categories)
+        levels = in_order([*before, *levels], node, data.scan.categories, data.kinds)
     if before:
         return with_baseline(levels, before[0])
     if factor.ref is None or not levels or too_many([levels]):
         return tuple(levels)
     baseline = _as_levels((factor.ref,), kind, factor)[0]
+    baseline = {level_label(level): level for level in levels}.get(baseline, baseline)
     if baseline not in levels:
         raise DataError(
             f"ref={factor.ref!r} is not a level of {shorten(node.label)} in the usable rows. "
-            + suggest(str(factor.ref), map(str, levels))
+            + suggest(str(factor.ref), map(level_label, levels))
         )
     return with_baseline(levels, baseline)
 
@@ -195,12 +200,33 @@ def _listed(values: pa.Array) -> list[Any]:
     return (as_printed(values) if pa.types.is_float32(values.type) else values).to_pylist()
 
 
-def in_order(levels: Iterable[Any], categories: pa.Array | None) -> list[Any]:
-    """Distinct levels: in the order of the categories, and any others sorted after them."""
-    place: Mapping[Any, int] = (
-        {} if categories is None else {value: k for k, value in enumerate(_listed(categories))}
-    )
+def in_order(
+    levels: Iterable[Any], node: Node, categories: Mapping[str, pa.Array], kinds: Kinds
+) -> list[Any]:
+    """An expression's distinct levels: in any order of its own, and the others sorted after them."""
+    if function_of(node).order:
+        return sorted(set(levels), key=_order_of_labels(node, categories, kinds))
+    place = {value: k for k, value in enumerate(_categories_of(node, categories))}
     return sorted(set(levels), key=lambda level: (place.get(level, len(place)), level))
+
+
+def _categories_of(node: Node, categories: Mapping[str, pa.Array]) -> list[Any]:
+    known = categories.get(node.value) if node.kind == "name" else None
+    return [] if known is None else _listed(known)
+
+
+def _order_of_labels(node: Node, categories: Mapping[str, pa.Array], kinds: Kinds) -> SortKey:
+    """The same order, for an expression's values as text."""
+    if order := function_of(node).order:
+        return order(node, lambda part: _order_of_labels(part, categories, kinds))
+    place = {level_label(value): k for k, value in enumerate(_categories_of(node, categories))}
+    numeric = kind_of(node, kinds) != "text"
+
+    def key(label: str) -> tuple[int, float, str]:
+        number = float(label) if numeric and _PLAIN_NUMBER.fullmatch(label) else 0.0
+        return place.get(label, len(place)), number, label
+
+    return key
 
 
 def with_baseline(levels: Sequence[Any], baseline: Any) -> tuple[Any, ...]:
@@ -229,9 +255,5 @@ def _refuse_numbers_as_text(factor: Variable, values: Sequence[str]) -> None:
 
 def least_numeric(values: Sequence[str]) -> str:
     """A value that does not read as a plain number, if there is one."""
-    odd = (
-        value
-        for value in values
-        if not re.fullmatch(r"[-+]?\d*\.?\d+(e[-+]?\d+)?", value, re.IGNORECASE)
-    )
+    odd = (value for value in values if not _PLAIN_NUMBER.fullmatch(value))
     return next(odd, values[0])

@@ -86,7 +86,7 @@ class Loader:
         addresses = np.empty((len(variants), len(self.design.inputs)), np.int64)
         addresses[:, :fixed] = inputs.addresses(self.design.inputs[:fixed])
         for place, side in self.sides.items():
-            addresses[:, place] = inputs.addresses(self.design.alternatives(side, variants))
+            addresses[:, place] = inputs.addresses(self.design.inputs_for(side, variants))
         return Loaded(Rows(addresses, *self.template[1:]), self.shape, inputs)
 
     def of_arrays(self, arrays: Sequence[Floats]) -> Loaded:
