@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastols.api.options import By, check_keys, require_numeric_column
+from fastols.api.options import By, check_keys, read_subset, require_numeric_column, subset_columns
 from fastols.errors import DataError
+from fastols.formula.expressions import require_condition
 from fastols.formula.names import Names
+from fastols.formula.syntax import Node
 from fastols.groups.keys import Keys
 from fastols.inference import describing
-from fastols.io.scans import Wanted
+from fastols.io.scans import Source, Wanted
 from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, Table, export, restore_keys
 from fastols.machine import default_threads
@@ -23,9 +25,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
+def corr(data: Any, columns: By = None, *, by: By = None, subset: str | None = None) -> Table:
     """Pearson's r and its p-value for each pair of columns, on the pair's complete rows."""
-    rows, names = _open(data, columns, by, at_least=2)
+    rows, names = _open(data, columns, by, subset, at_least=2)
     with np.errstate(all="ignore"):
         keys, found = describing.correlations(rows, Executor(default_threads(), None), names)
     x, y = np.tile(np.array(list(combinations(range(len(names)), 2))).T, keys.size)
@@ -34,9 +36,9 @@ def corr(data: Any, columns: By = None, *, by: By = None) -> Table:
     )
 
 
-def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
+def describe(data: Any, columns: By = None, *, by: By = None, subset: str | None = None) -> Table:
     """The count, mean, standard deviation and quartiles of each column."""
-    rows, names = _open(data, columns, by, at_least=1)
+    rows, names = _open(data, columns, by, subset, at_least=1)
     keys, found = describing.summaries(rows, Executor(default_threads(), None), names)
     return _table(
         rows,
@@ -46,21 +48,31 @@ def describe(data: Any, columns: By = None, *, by: By = None) -> Table:
     )
 
 
-def pairs(data: Any, columns: By = None, color: str | None = None) -> "Figure":
+def pairs(
+    data: Any, columns: By = None, color: str | None = None, *, subset: str | None = None
+) -> "Figure":
     """A scatter-plot matrix, with correlations and box plots. Needs the extra ``[plot]``.
 
     ``columns`` defaults to every numeric one. ``color`` names a column whose levels colour the rows.
     """
     from fastols.plots.pairs import plot_pairs
 
+    source, condition = _source(data, subset, columns, color)
     with np.errstate(all="ignore"):
-        return plot_pairs(data, columns, color)
+        return plot_pairs(source, columns, color, condition)
 
 
-def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Data, list[str]]:
-    source = open_source(
-        data, [name for name in (*as_list(columns), *as_list(by)) if isinstance(name, str)]
-    )
+def _source(data: Any, subset: str | None, *named: By) -> tuple[Source, Node | None]:
+    """Some data opened, and a condition on its rows."""
+    mentioned = [name for some in named for name in as_list(some) if isinstance(name, str)]
+    source = open_source(data, [*mentioned, *subset_columns(subset)])
+    return source, read_subset(subset, Names(source.names))
+
+
+def _open(
+    data: Any, columns: By, by: By, subset: str | None, at_least: int
+) -> tuple[Data, list[str]]:
+    source, condition = _source(data, subset, columns, by)
     names = Names(source.names)
     keys = names.find_all(by)
     chosen = source.numeric_columns(keys) if columns is None else names.find_all(columns)
@@ -68,9 +80,12 @@ def _open(data: Any, columns: By, by: By, at_least: int) -> tuple[Data, list[str
         raise DataError(
             f"This needs at least {at_least} numeric columns, and has {len(chosen)}. Name them, or cast some."
         )
-    wanted = Wanted(list(dict.fromkeys([*keys, *map(names.find, chosen)])), set(keys) - set(chosen))
-    rows = Data.open(source, wanted, keys)
+    read = [*keys, *map(names.find, chosen), *(condition.columns() if condition else ())]
+    wanted = Wanted(list(dict.fromkeys(read)), set(keys) - set(chosen))
+    rows = Data.open(source, wanted, keys, condition)
     check_keys(rows.scan.schema, keys)
+    if condition is not None:
+        require_condition(condition, rows.kinds)
     for name in chosen:
         require_numeric_column(rows, name)
     return rows, chosen

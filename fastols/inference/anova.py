@@ -1,10 +1,11 @@
-"""Sums of squares by term, and variance inflation."""
+"""Tests of whole terms, and variance inflation."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from fastols.errors import DataError
 from fastols.estimators.aliasing import combinations
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.status import own_coefficients
@@ -13,10 +14,14 @@ from fastols.formula.degrees import powers_in
 from fastols.formula.design import Model
 from fastols.formula.variables import Variable
 from fastols.inference.distributions import f_tail
+from fastols.inference.margins import type_3_hypotheses
+from fastols.inference.wald import joint_f
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.quadratics import log_inflations, squared_projections
 from fastols.kernels.solver import Solution
 from fastols.kernels.threads import over_ranges
+
+AnovaType = Literal[1, 2, 3, "overall"]
 
 
 class SumsOfSquares(NamedTuple):
@@ -48,31 +53,67 @@ def _sequential(fitted: Fitted) -> tuple[Floats, Floats]:
     return fitted.model.sum_by_term(fitted.kept), fitted.model.sum_by_term(squares)
 
 
-def _marginal(fitted: Fitted) -> tuple[Floats, Floats]:
+class _Hypothesis(NamedTuple):
+    """That some combinations of the effects are zero, given that the first ``after`` of them are."""
+
+    loadings: Floats  # (models, combinations, effects). Rows are independent or zero.
+    after: int = 0
+    testable: Flags | bool = True
+
+
+def _type_2(fitted: Fitted) -> Iterator[_Hypothesis]:
     """Each term after all those that do not contain it.
 
     Where the columns that are left out take part in no combination, that needs only their rows of
     R⁻¹, and no new solution.
     """
-    model, root, is_kept = fitted.model, fitted.root_covariance, fitted.kept
-    effects = np.where(is_kept, fitted.detail.effects, 0.0)
+    model, root = fitted.model, fitted.root_covariance
     links = combinations(model, fitted.states, fitted.tolerance, fitted.detail)
     links[:, 0] &= not model.formula.intercept  # It is never left out.
     entangled = np.logical_or.reduce(links | links.transpose(0, 2, 1), axis=2)
-    df, squares = np.zeros((2, fitted.size, len(model.terms)))
-    for place, (members, containing) in enumerate(_with_containing(model)):
-        if not members:
-            continue
+    for members, containing in _with_containing(model):
         rows = containing + members
-        gains = _gains(root[:, rows], effects)[:, len(containing) :]
-        df[:, place], squares[:, place] = is_kept[:, members].sum(axis=1), gains.sum(axis=1)
+        loadings = root[:, rows]
         if len(again := np.flatnonzero(entangled[:, rows].any(axis=1) & fitted.has_estimates)):
-            before = sorted(set(range(len(model.coefficients))).difference(rows))
-            solution = _solve_some(fitted.take(again), before + members)
-            kept = ~np.isnan(solution.estimate[:, len(before) :])
-            gains = np.where(kept, solution.effects[:, len(before) :] ** 2, 0.0)
-            df[again, place], squares[again, place] = kept.sum(axis=1), gains.sum(axis=1)
-    return df, squares
+            loadings[again] = _last_effects(fitted.take(again), rows[::-1], root[again])[:, ::-1]
+        yield _Hypothesis(loadings, len(containing))
+
+
+def _last_effects(fitted: Fitted, last: list[int], root: Floats) -> Floats:
+    """The effects of some columns if they came last, as combinations of the present effects.
+
+    Those are the cosines between the two orthonormal bases, each of which is X·R⁻¹.
+    """
+    model, first = fitted.model, int(fitted.model.formula.intercept)
+    order = [*sorted(set(range(len(model.coefficients))).difference(last)), *last]
+    solution = _solve_some(fitted, order)
+    kept = ~np.isnan(solution.estimate)
+    inverse = np.where(kept[:, :, None] & kept[:, None, :], solution.inverse, 0.0)
+    columns = fitted.states.root(model.positions[:-1])[:, first:]  # Centred, beside an intercept.
+    basis = columns[:, :, order] @ inverse[:, :, -len(last) :]
+    return basis.transpose(0, 2, 1) @ (columns @ root)
+
+
+def _type_3(fitted: Fitted) -> Iterator[_Hypothesis]:
+    """Each term after all the others, in sum coding."""
+    for values, loadings in type_3_hypotheses(fitted):
+        yield _Hypothesis(loadings, testable=~np.isnan(values).any(axis=1))
+
+
+def _tests(fitted: Fitted, hypotheses: Iterator[_Hypothesis]) -> tuple[Floats, Floats]:
+    """The df and the sum of squares of each. With robust errors, that is F·df·scale²."""
+    effects = np.where(fitted.kept, fitted.detail.effects, 0.0)
+    df, squares = np.zeros((2, len(fitted.model.terms), fitted.size))
+    for place, (loadings, after, testable) in enumerate(hypotheses):
+        if loadings.shape[1] == after:
+            continue
+        df[place] = np.where(testable, loadings[:, after:].any(axis=2).sum(axis=1), np.nan)
+        if fitted.meat is None:
+            squares[place] = _gains(loadings, effects)[:, after:].sum(axis=1)
+        else:
+            f, _ = joint_f(fitted, loadings, np.einsum("mqp,mp->mq", loadings, effects), after)
+            squares[place] = f * df[place] * fitted.scale**2
+    return df.T, squares.T
 
 
 def _with_containing(model: Model) -> Iterator[tuple[list[int], list[int]]]:
@@ -95,15 +136,21 @@ def _gains(rows: Floats, effects: Floats) -> Floats:
     return gains
 
 
-def anova(fitted: Fitted, kind: int | str) -> SumsOfSquares:
-    """Sums of squares: sequential (1), each term after the others (2), or ``"overall"``."""
-    if kind == "overall":
-        sources = ["Regression"]
-        df = fitted.df_model[:, None]
-        squares = fitted.explained_norm[:, None] ** 2
+def anova(fitted: Fitted, kind: AnovaType) -> SumsOfSquares:
+    """Tests of each term: in turn (1), after those that do not contain it (2), or after all (3)."""
+    sources = [term.label for term in fitted.model.terms]
+    if kind in (2, 3):
+        df, squares = _tests(fitted, _type_2(fitted) if kind == 2 else _type_3(fitted))
+    elif fitted.meat is not None:
+        raise DataError(
+            f"anova(type={kind!r}) rests on sums of squares, which ignore robust errors. "
+            "Use type=2 or type=3, which give Wald tests."
+        )
+    elif kind == 1:
+        df, squares = _sequential(fitted)
     else:
-        sources = [term.label for term in fitted.model.terms]
-        df, squares = _sequential(fitted) if kind == 1 else _marginal(fitted)
+        sources = ["Regression"]
+        df, squares = fitted.df_model[:, None], fitted.explained_norm[:, None] ** 2
     df = np.where(fitted.has_estimates[:, None], df, np.nan)
     squares = np.where(df > 0, squares, np.nan)
     f = squares / df / fitted.scale[:, None] ** 2
@@ -112,6 +159,9 @@ def anova(fitted: Fitted, kind: int | str) -> SumsOfSquares:
     )
 
     below = {"Residuals": (fitted.df_resid, fitted.residual_norm**2)}
+    if fitted.meat is not None:  # Wald tests have no sums of squares. The column of df is whole.
+        whole = np.where(fitted.df_test % 1 == 0, fitted.df_test, np.nan)
+        squares, below = squares * np.nan, {"Residuals": (whole, whole * np.nan)}
     if kind == "overall":
         below["Total"] = (
             fitted.df_resid + fitted.df_model,

@@ -34,13 +34,16 @@ class Points(NamedTuple):
     loadings: Floats  # With a last axis: the value is their product with the effects.
 
 
-def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
-    """Evaluate each model where some inputs are ``given``, each (models, points).
+def _shape(fitted: Fitted, given: Mapping[Input, Floats]) -> tuple[int, ...]:
+    return np.broadcast_shapes((fitted.size, 1), *(values.shape for values in given.values()))
+
+
+def inputs_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Inputs:
+    """A run of rows for each model, in which some inputs are ``given``, each (models, points).
 
     Every factor's code must be. The other predictors stand at their means.
     """
-    model, design = fitted.model, fitted.model.design
-    shape = np.broadcast_shapes((fitted.size, 1), *(values.shape for values in given.values()))
+    model, design, shape = fitted.model, fitted.model.design, _shape(fitted, given)
     check_memory(shape[0] * shape[1], 8 * (len(design.inputs) + len(model.coefficients)))
     runs = Runs(Keys([], fitted.size), np.arange(fitted.size + 1) * shape[1], None)
     inputs = Inputs(
@@ -62,7 +65,13 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
         for value, at in values.items()
     }
     inputs.give(given_rows)
+    return inputs
 
+
+def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
+    """Each model's values at the rows of ``inputs_at``."""
+    inputs, shape = inputs_at(fitted, given), _shape(fitted, given)
+    model, design, runs = fitted.model, fitted.model.design, inputs.block.runs
     rows = Loader(replace(design, each={})).of_inputs(
         inputs, [0]
     )  # The placeholders are given too.

@@ -16,9 +16,15 @@ from fastols.kernels.quadratics import wald_statistics
 from fastols.kernels.threads import over_ranges
 
 
-def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Floats]:
-    """F and its numerator df, for combinations of the effects that are ``gaps`` from their nulls."""
+def joint_f(
+    fitted: Fitted, loadings: Floats, gaps: Floats, after: int = 0
+) -> tuple[Floats, Floats]:
+    """F and its numerator df, for combinations of the effects that are ``gaps`` from their nulls.
+
+    With ``after``, it tests what the others add to that many, which are independent or zero.
+    """
     peak = np.abs(loadings).max(axis=2, initial=0.0)
+    n_before = np.count_nonzero(peak[:, :after], axis=1)
     peak[peak == 0] = 1.0
     loadings = np.ascontiguousarray(loadings / peak[:, :, None])
     gaps = np.ascontiguousarray(gaps / peak / fitted.scale[:, None])
@@ -35,6 +41,10 @@ def joint_f(fitted: Fitted, loadings: Floats, gaps: Floats) -> tuple[Floats, Flo
     statistic, df = out.T
     if fitted.meat is not None:  # G clusters estimate at most G − 1 directions.
         statistic = np.where(df <= fitted.df_test, statistic, np.nan)
+    if after:  # The kernel leaves the gaps whitened in turn, so no subtraction is needed.
+        place = np.arange(gaps.shape[1])
+        added = (place >= n_before[:, None]) & (place < df[:, None])
+        statistic, df = np.square(gaps).sum(axis=1, where=added) + statistic * 0.0, df - n_before
     return statistic / df, df
 
 

@@ -1,160 +1,169 @@
-"""Apply fitted models to new rows."""
+"""Apply one formula's fitted models to new rows."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+import pyarrow as pa
 
-from fastols.errors import DataError, FitWarning, shorten
+from fastols.errors import DataError, check_choice, shorten
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.lookup import Lookup
 from fastols.estimators.rowpass import RowPass, View
-from fastols.estimators.status import INVALID_VALUES, NOT_CONVERGED, STATUSES
+from fastols.estimators.status import INVALID_VALUES, NOT_CONVERGED, OK, STATUSES
 from fastols.formula.design import Input, presence
 from fastols.formula.syntax import Node
-from fastols.formula.variables import Variable
 from fastols.groups.keys import Keys
 from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
-from fastols.io.arrays import new_array
+from fastols.inference.scales import Scale, Transform, find_transform
+from fastols.io.arrays import canonical, contiguous, new_array
 from fastols.io.known import Known
-from fastols.io.scans import Wanted
-from fastols.io.tables import Column, Labels, Whole
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
-from fastols.results.row_tables import (
-    Piece,
-    Stream,
-    carried,
-    empty_block,
-    in_table_order,
-    one_per_row,
-)
+from fastols.results.keyed import as_list
+from fastols.results.new_rows import columns_of, responses_of, some_rows
+from fastols.results.row_tables import in_table_order
 from fastols.rows.blocks import Block
+from fastols.rows.data import Data
+from fastols.rows.kernel_inputs import Inputs
 
-_STATUSES = (*STATUSES, "unknown_group", "missing_value", "unknown_level", "not_estimable")
+ROW_STATUSES = (*STATUSES, "unknown_group", "missing_value", "unknown_level", "not_estimable")
 _UNKNOWN_GROUP, _MISSING_VALUE, _UNKNOWN_LEVEL, _NOT_ESTIMABLE = range(
-    len(STATUSES), len(_STATUSES)
+    len(STATUSES), len(ROW_STATUSES)
 )
-_PRECEDENCE = np.zeros(len(_STATUSES), np.int64)  # Of the reasons for a null; the highest is given.
+_PRECEDENCE = np.zeros(len(ROW_STATUSES), np.int64)  # Of a null's reasons; the highest is given.
 _PRECEDENCE[[_UNKNOWN_LEVEL, INVALID_VALUES, _MISSING_VALUE]] = 1, 2, 3
 Interval = Literal["confidence", "prediction"]
+PredictColumn = Literal["predicted", "se_fit", "lower", "upper", "resid", "extrapolated", "status"]
+Values = dict[int, dict[str, Floats]]  # The columns of each variant.
+# The row pass's output behind a column, for those that need more than the fitted value.
+_OUTPUTS = {"resid": "resid", "extrapolated": "outside"}
+_OUTPUTS |= dict.fromkeys(("se_fit", "lower", "upper", "covered"), "unit_error")
 
 
-def _columns_of(values: Sequence[Input]) -> list[str]:
-    nodes = (value.expression if isinstance(value, Variable) else value for value in values)
-    return list(dict.fromkeys(name for node in nodes for name in node.columns()))
+class Request(NamedTuple):
+    """What to compute of each row.
+
+    Beside those of ``predict``, the columns may be the ``model``'s number, the ``observed``
+    response, and whether the interval has ``covered`` that. ``None`` stands for the usual ones.
+    """
+
+    columns: Sequence[str] | None
+    interval: Interval | None
+    level: float
+    scale: Scale
+
+    def inputs(self, fitted: Fitted) -> list[Node]:
+        """What it can use of new rows, beyond the predictors."""
+        weights, wanted = fitted.model.design.weights, {"resid", "observed"}
+        nodes = list(responses_of(fitted).values()) if wanted & set(self.columns or wanted) else []
+        weighted = self.interval == "prediction" or self.scale == "response"
+        return [*nodes, weights] if weights and weighted else nodes
+
+
+def read_request(columns: Any, interval: Interval | None, level: float, scale: Scale) -> Request:
+    """The arguments of ``predict``, checked."""
+    check_choice("interval", interval, (None, *get_args(Interval)))
+    check_choice("scale", scale, get_args(Scale))
+    if columns is None:
+        return Request(None, interval, level, scale)
+    for name in (names := as_list(columns)):
+        check_choice("A column of predict", name, get_args(PredictColumn))
+        if name in ("lower", "upper") and interval is None:
+            raise DataError(f"{name} needs interval='confidence' or interval='prediction'.")
+    if not names:
+        raise DataError("Name at least one column, or leave out columns= for the usual ones.")
+    return Request(list(dict.fromkeys(names)), interval, level, scale)
 
 
 class Predictor:
-    """Makes the table of ``predict``."""
+    """Computes a request's columns for tables of new rows."""
 
-    def __init__(
-        self, catalogue: Catalogue, new: Any, interval: Interval | None, level: float, keep: Any
-    ) -> None:
-        self.catalogue, self.interval = catalogue, interval
-        self.fitted, self.suffixes = fitted, _ = one_per_row(catalogue)
-        spec, model = catalogue.spec, fitted.model
-        predictors = self._predictor_columns()
-        source = catalogue.matched(new, [*spec.by, *predictors])
-        self.known = list(map(Known, catalogue.keys.columns, spec.by))
-
-        self.responses = dict(
-            zip(
-                self.suffixes,
-                self._chosen("response", model.formula.response.expression),
-                strict=True,
-            )
-        )
-        responses = [
-            name
-            for node in self.responses.values()
-            for name in node.columns()
-            if name in source.found
-        ]
-        weighted = interval == "prediction" and model.design.weights
-        weights = _columns_of([weighted] if weighted else [])
-        for name in (name for name in weights if name not in source.found):
-            raise DataError(
-                f"A prediction interval from a weighted fit needs the column {shorten(name)} "
-                "in the new data. Add it, or ask for a confidence interval."
-            )
-        kept = source.found.find_all(keep)
-        self.carried = list(dict.fromkeys([*spec.by, *kept]))
-        columns = list(dict.fromkeys([*self.carried, *predictors, *responses, *weights])) or list(
-            source.names[:1]
-        )
-        wanted = Wanted(columns, spec.by, [*spec.wanted.labels, *kept])
-        self.data = replace(spec, subset=None).open(source, wanted)
+    def __init__(self, catalogue: Catalogue, fitted: Fitted, data: Data, request: Request) -> None:
+        self.catalogue, self.fitted, self.data, self.request = catalogue, fitted, data, request
+        self.known = list(map(Known, catalogue.keys.columns, catalogue.spec.by))
+        self.responses = responses_of(fitted)
+        self.transforms = {
+            variant: find_transform(node) if request.scale == "response" else None
+            for variant, node in self.responses.items()
+        }
+        limits = () if request.interval else ("lower", "upper")
+        self.columns = request.columns or [k for k in get_args(PredictColumn) if k not in limits]
+        self._check()
         self.met_a_model = False
 
-        maps = None
-        if fitted.meat is not None:  # A variance is uᵀ·meat·u.
+        outputs, maps = {_OUTPUTS[name] for name in self.columns if name in _OUTPUTS}, None
+        if fitted.meat is not None and "unit_error" in outputs:  # A variance is uᵀ·meat·u.
             maps = np.concatenate([fitted.whitening, fitted.whitening @ fitted.meat], axis=2)
-        self.row_pass = RowPass(
-            fitted, catalogue.keys, ["fitted", "resid", "unit_error", "outside"], maps
-        )
+        self.row_pass = RowPass(fitted, catalogue.keys, ["fitted", *sorted(outputs)], maps)
+        plain = _OUTPUTS.keys().isdisjoint(set(self.columns) - {"covered"})
+        quick = plain and Lookup.serves(fitted) and not data.comes_in_runs()
+        self.lookup = Lookup(self.row_pass) if quick else None
         self.sigma = fitted.scale
         self.status = np.append(fitted.status, _UNKNOWN_GROUP).astype(float)
-        self.t = t_quantile(level, fitted.df_test) if interval else None
+        self.t = np.full(fitted.size, np.nan)
+        if request.interval and not catalogue.spec.refusal(request.interval):
+            self.t = t_quantile(request.level, fitted.df_test)
 
-    def _chosen(self, side: str, otherwise: Node) -> list[Node]:
-        design = self.fitted.model.design
-        return (
-            design.alternatives(side, list(self.suffixes))
-            if side in design.each
-            else [otherwise] * len(self.suffixes)
-        )
+    def _check(self) -> None:
+        """Refuse what the models or the new rows cannot give."""
+        request, weights = self.request, self.fitted.model.design.weights
+        transformed = any(self.transforms.values())
+        limits = request.interval == "prediction" and {"lower", "upper"} & set(self.columns)
+        if weights and not self.has(weights) and (limits or transformed):
+            lacking = next(name for name in weights.columns() if name not in self.data.kinds)
+            raise DataError(
+                f"A new row's variance under a weighted fit needs the column {shorten(lacking)} in "
+                "the new data. Add it, or ask for no prediction interval and no scale='response'."
+            )
+        usual = self.fitted.sigma[self.fitted.status == OK]
+        if transformed and len(usual) and np.isnan(usual).all():
+            raise DataError(
+                "The mean in the response's own units depends on sigma, which these models lack. "
+                "Use scale='model'."
+            )
+        if "resid" in (request.columns or ()) and not all(map(self.has, self.responses.values())):
+            raise DataError("resid needs the response in the new data. Add it, or leave resid out.")
 
-    def _predictor_columns(self) -> list[str]:
-        """The columns that a prediction needs: after a search, only those that some model kept."""
-        fitted, model = self.fitted, self.fitted.model
-        variables = model.formula.variables
-        if fitted.selected:
-            used = fitted.included[fitted.has_estimates].any(axis=0)
-            variables = [
-                one for k in np.flatnonzero(used) for one in model.coefficients[k].term.variables
-            ]
-        return _columns_of(
-            [*variables, *model.formula.offsets, *self._chosen("predictor", Node("dot"))]
-        )
+    def has(self, value: Input) -> bool:
+        """Whether the new rows have the columns of an input."""
+        return all(name in self.data.kinds for name in columns_of([value]))
 
-    def stream(self) -> Stream:
-        """The table, still to be computed."""
-        source, schema = self.data.source, self._batch(empty_block(self.data)).table.schema
-        return Stream(schema, self._pieces(), source.container, source.index)
+    def values(self, table: pa.Table) -> Values:
+        """The columns of some rows, in their order."""
+        if self.lookup is None:
+            return self._in_runs(table)
+        models, values = self.models_of(table), Values()
+        doubtful = np.zeros(table.num_rows, np.bool_)
+        for view in self.lookup.views(self._inputs(Block.of(table)), models):
+            unknown = np.flatnonzero(np.isnan(view.values["fitted"]))
+            doubtful[unknown[self.row_pass.solved[view.models[unknown]] >= 0]] = True
+            values[view.variant] = found = self._predict(view)
+            if "covered" in found:  # The interval was without the error of the fit, so too narrow.
+                doubtful |= found["covered"] == 0
+        if len(rows := np.flatnonzero(doubtful)):
+            for variant, found in self._in_runs(some_rows(table, rows)).items():
+                for name in found.keys() - {"observed"}:
+                    values[variant][name][rows] = found[name]
+        return values
 
-    def _pieces(self) -> Iterator[Piece]:
-        blocks, any_rows = self.row_pass.blocks(self.data, self.catalogue.spec.executor()), False
-        for piece in blocks.map("Predicting", self._batch):
-            any_rows = True
-            yield piece
-        if any_rows and not self.met_a_model:
-            message = "No row has a model: none of its keys is in the fit. Check their spelling."
-            warnings.warn(FitWarning(message), stacklevel=4)
+    def _in_runs(self, table: pa.Table) -> Values:
+        block = self.data.block(table)
+        views = self.row_pass.views(self._inputs(block), self._find(block.runs.keys), False)
+        return {view.variant: in_table_order([(block, self._predict(view))]) for view in views}
 
-    def _has(self, value: Input) -> bool:
-        return all(name in self.data.kinds for name in _columns_of([value]))
+    def _inputs(self, block: Block) -> Inputs:
+        inputs = self.row_pass.inputs(block, strict=False)
+        needed: Iterable[Input] = (*self.fitted.model.design.inputs, *self.responses.values())
+        if lacking := [value for value in needed if not self.has(value)]:
+            inputs.give(dict.fromkeys(lacking, np.full(block.size, np.nan)))
+        return inputs
 
-    def _batch(self, block: Block, _: None = None) -> Piece:
-        design = self.fitted.model.design
-        inputs, absent = self.row_pass.inputs(block, strict=False), np.full(block.size, np.nan)
-        inputs.give(
-            {
-                value: absent
-                for value in (*design.inputs, *self.responses.values())
-                if not self._has(value)
-            }
-        )
-        columns: dict[str, Column] = {}
-        for view in self.row_pass.views(inputs, self._find(block.runs.keys), refitted=False):
-            found: dict[str, Any] = in_table_order([(block, self._predict(view))])
-            found["extrapolated"] = Whole(found["extrapolated"], "bool")
-            found["status"] = Labels(found["status"], _STATUSES)
-            columns |= {
-                name + self.suffixes[view.variant]: values for name, values in found.items()
-            }
-        return Piece(carried(self.data, block.table, self.carried, columns))
+    def models_of(self, table: pa.Table) -> Ints:
+        """The models of each row, in each variant."""
+        columns = [canonical(contiguous(table.column(name))) for name in self.data.by]
+        return self._find(Keys(columns, table.num_rows))
 
     def _find(self, keys: Keys) -> Ints:
         """The models of each key, in each variant."""
@@ -164,47 +173,92 @@ class Predictor:
             columns.append(cast)
             known &= exact
         index = self.row_pass.index
-        found = np.where(known, index.groups.find(Keys(columns, keys.size)), -1)
-        self.met_a_model |= bool((found >= 0).any())
-        return index.models[found]
+        found = index.groups.find(Keys(columns, keys.size))
+        found[~known] = -1
+        self.met_a_model = self.met_a_model or bool((found >= 0).any())
+        return index.models.take(found, axis=0)
 
     def _predict(self, view: View) -> dict[str, Floats]:
         """The row pass's arrays are changed in place: new ones would cost more than the arithmetic."""
-        values, fitted = view.values, self.fitted
-        predicted, error, outside = values["fitted"], values["unit_error"], values["outside"]
+        values, fitted, wanted = view.values, self.fitted, self.columns
+        predicted, left = values["fitted"], self.responses[view.variant]
         for factor in fitted.model.factors:  # With one level it has no column to show another.
-            if len(fitted.model.design.levels[factor]) < 2 and self._has(factor):
+            if len(fitted.model.design.levels[factor]) < 2 and self.has(factor):
                 predicted += view.inputs[factor]
-        if fitted.meat is not None:
+        found = {name: values[_OUTPUTS[name]] for name in _OUTPUTS if _OUTPUTS[name] in values}
+        found["predicted"], error = predicted, values.get("unit_error")
+        if fitted.meat is not None and error is not None:
             u, weighted = np.split(values["mapped"], 2)
-            error = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), error**2))
-        status = view.inputs.block.runs.spread(self.status[view.models])
-        if len(unknown := np.flatnonzero(~np.isfinite(predicted))):
-            unexplained = unknown[
-                (status[unknown] > NOT_CONVERGED) & (status[unknown] != _UNKNOWN_GROUP)
-            ]
-            if len(unexplained):
-                status[unexplained] = self._null_statuses(view, unexplained)
-            error[unknown] = values["resid"][unknown] = np.nan
+            error[:] = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), error**2))
+        unknown = np.flatnonzero(~np.isfinite(predicted))
+        for name in values.keys() & {"unit_error", "resid"}:
+            values[name][unknown] = np.nan
+        if (outside := values.get("outside")) is not None:
             outside[unknown] = np.where(outside[unknown] == 1, 1.0, np.nan)
-        found = {"predicted": predicted, "se_fit": error}
-        if self.t is not None:
-            half_width = self._half_width(view, error, self.t)
-            found["lower"] = np.subtract(predicted, half_width, out=new_array(len(error)))
+        if "status" in wanted:
+            found["status"] = self._statuses(view, unknown)
+        if "lower" in wanted or "upper" in wanted:
+            half_width = self._half_width(view, error)
+            found["lower"] = np.subtract(predicted, half_width, out=new_array(len(predicted)))
             found["upper"] = np.add(predicted, half_width, out=half_width)
-        error *= view.spread(self.sigma)
-        if self._has(self.responses[view.variant]):
-            found["resid"] = values["resid"]
-        return found | {"extrapolated": outside, "status": status}
+        if "observed" in wanted:
+            found["model"] = view.spread(np.append(np.arange(fitted.size), -1.0))
+            found["observed"] = view.inputs[left]
+            found["covered"] = self._covered(view, predicted - found["observed"], error)
+        if "se_fit" in wanted:
+            found["se_fit"] *= view.spread(self.sigma)
+        if transform := self.transforms[view.variant]:
+            found |= self._untransformed(view, transform, found)
+        return {name: found[name] for name in wanted if name != "resid" or self.has(left)}
 
-    def _half_width(self, view: View, unit_error: Floats, t: Floats) -> Floats:
-        width, weights = (
-            np.square(unit_error, out=new_array(len(unit_error))),
-            self.fitted.model.design.weights,
-        )
-        if self.interval == "prediction":  # A new row's own variance; a negative weight has none.
-            width += 1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2
-        return np.multiply(np.sqrt(width, out=width), view.spread(t * self.sigma), out=width)
+    def _own_variance(self, view: View) -> Floats | float:
+        """A new row's own variance over σ². A negative weight has none."""
+        weights = self.fitted.model.design.weights
+        return 1.0 if weights is None else np.sqrt(view.inputs[weights]) ** -2
+
+    def _half_width(self, view: View, unit_error: Floats | None) -> Floats:
+        """With no ``unit_error``, the least that it can be."""
+        own = self._own_variance(view) if self.request.interval == "prediction" else 0.0
+        if unit_error is None:
+            return view.spread(self.t * self.sigma) * np.sqrt(own)
+        width = np.square(unit_error, out=new_array(len(unit_error)))
+        width += own
+        return np.multiply(np.sqrt(width, out=width), view.spread(self.t * self.sigma), out=width)
+
+    def _covered(self, view: View, errors: Floats, unit_error: Floats | None) -> Floats:
+        """1 where an error is within the interval, 0 where not, and NaN if either is null."""
+        margin = self._half_width(view, unit_error)
+        margin -= np.abs(errors, out=errors)
+        return np.heaviside(margin, 1.0, out=margin)
+
+    def _untransformed(
+        self, view: View, transform: Transform, found: dict[str, Floats]
+    ) -> dict[str, Floats]:
+        """The columns that differ in the response's own units."""
+        variance = view.spread(self.fitted.sigma**2) * self._own_variance(view)
+        predicted = transform.undo(found["predicted"], variance)
+        changed = {"predicted": predicted, "se_fit": np.full(len(predicted), np.nan)}
+        for name in {"lower", "upper"} & set(self.columns):
+            of_rows = self.request.interval == "prediction"
+            changed[name] = transform.limit(found[name]) if of_rows else changed["se_fit"]
+        if self.has(transform.column):
+            changed["observed"] = view.inputs[transform.column]
+            changed["resid"] = changed["observed"] - predicted
+        if "status" in found:
+            lost = np.isfinite(found["predicted"]) & ~np.isfinite(predicted)
+            lost &= np.isfinite(view.spread(self.fitted.sigma)) | (found["status"] == OK)
+            found["status"][lost] = INVALID_VALUES
+            if weights := self.fitted.model.design.weights:
+                found["status"][lost & np.isnan(view.inputs[weights])] = _MISSING_VALUE
+        return changed
+
+    def _statuses(self, view: View, unknown: Ints) -> Floats:
+        """Each row's status, given the rows whose prediction is null."""
+        status = view.spread(self.status)
+        rows = unknown[(status[unknown] > NOT_CONVERGED) & (status[unknown] != _UNKNOWN_GROUP)]
+        if len(rows):
+            status[rows] = self._null_statuses(view, rows)
+        return status
 
     def _null_statuses(self, view: View, rows: Ints) -> Ints:
         """Why each of some rows of models with estimates has no prediction."""
@@ -215,7 +269,7 @@ class Predictor:
             node = variable.expression
             if node.kind == "each":
                 (node,) = model.design.alternatives(str(node.value), [view.variant])
-            if not self._has(node):
+            if not self.has(node):
                 continue
             own = np.full(len(rows), _NOT_ESTIMABLE)
             if variable in model.design.levels:

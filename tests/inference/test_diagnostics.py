@@ -95,7 +95,7 @@ def test_robust_errors_across_blocks(vcov, theirs):
     fit = fastols.ols("y ~ x + z", frame, by="g", vcov=vcov).filter(g=1)
     assert_close(fit.tidy().std_error, twin.bse)
     assert_close(fit.predict(own[:5]).se_fit, twin.get_prediction(own[:5]).se_mean)
-    with pytest.raises(fastols.DataError, match="wald_test"):
+    with pytest.raises(fastols.DataError, match="type=2"):
         fit.anova()
 
 

@@ -1,0 +1,255 @@
+"""Predictions of chosen columns and in the response's units, their scores, and the best formula."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import fastols
+from fastols.estimators.lookup import Lookup
+from fastols.thresholds import THRESHOLDS
+from tests.support import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore::fastols.FitWarning")
+
+
+def sample(seed=0, size=400):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame({"g": rng.integers(5, size=size), "f": rng.choice(list("abc"), size)})
+    frame["x"], frame["z"], frame["w"] = rng.uniform(0.5, 3, (3, size))
+    noise = rng.normal(0, 0.3, size) / np.sqrt(frame.w)
+    return frame.assign(y=np.exp(1 + frame.x / 2 + frame.z * (frame.g % 2) + noise))
+
+
+def awkward(seed):
+    """A group lacks a level, one has a constant column, and new rows have every kind of flaw."""
+    old, new = sample(seed), sample(seed + 1)
+    old = old[(old.g != 0) | (old.f != "a")].assign(z=lambda d: d.z.where(d.g != 1, 2.0))
+    old.loc[old.index[old.g == 2][0], "x"] = np.inf
+    flaws = {"g": 9, "f": "d", "x": -1.0, "z": np.nan, "y": np.nan}
+    for k, (name, value) in enumerate(flaws.items()):
+        new.loc[k::23, name] = value
+    new.loc[7::5, "z"] = 2.0
+    return old, new
+
+
+@settings(max_examples=20)
+@given(
+    st.integers(0, 99),
+    st.sampled_from(
+        ["y ~ f * x + z", "y ~ 0 + log(x) + z", "each(y, w) ~ x", "y ~ 1", "y ~ poly(x, 2)"]
+    ),
+    st.sampled_from(["g", ["g", "f"], None]),
+    st.booleans(),
+)
+def test_a_few_columns_are_those_of_the_whole_table(seed, formula, by, search):
+    old, new = awkward(seed)
+    fitter = fastols.select_terms if search and "each" not in formula else fastols.ols
+    fit = fitter(formula, old, by=by)
+    whole = fit.predict(new, "confidence")
+    for columns in (["predicted"], ["status", "predicted"], ["upper", "resid"], ["extrapolated"]):
+        few = fit.predict(new, "confidence", columns=columns)
+        assert len(few.columns) == len(fit.by) + len(columns) * (1 + ("each" in formula))
+        pd.testing.assert_frame_equal(few, whole[few.columns], check_exact=True)
+
+
+def test_scattered_rows_are_not_sorted_for_predictions_alone(monkeypatch):
+    fit, new = fastols.ols("y ~ x + f", sample(), by="g"), sample(1)
+    expected = fit.predict(new).predicted
+    monkeypatch.delattr("fastols.results.prediction.Predictor._in_runs")
+    assert fit.predict(new, columns="predicted").predicted.equals(expected)
+
+
+def test_one_dict_of_scalars():
+    fit = fastols.ols("y ~ x + f", sample(), by="g")
+    one = fit.predict({"g": 3, "x": np.float64(1.5), "f": "b"})
+    assert one.equals(fit.predict({"g": [3], "x": [1.5], "f": ["b"]}))
+    assert fit.predict({"g": 3, "x": None, "f": "b"})["status"].to_pylist() == ["missing_value"]
+
+
+@pytest.mark.parametrize(
+    ("left", "undo"),
+    [
+        ("log(y)", np.exp),
+        ("log1p(y)", np.expm1),
+        ("log2(y + 3)", lambda v: 2**v - 3),
+        ("log10(0.5 + y)", lambda v: 10**v - 0.5),
+        ("sqrt(y - 1)", lambda v: v**2 + 1),
+    ],
+)
+def test_the_response_scale_is_the_mean_by_quadrature(left, undo):
+    fit, new = fastols.ols(f"{left} ~ x + z", sample(), by="g", weights="w"), sample(1, 30)
+    model, own = (fit.predict(new, "prediction", scale=scale) for scale in ("model", "response"))
+    sd = fit.glance().sigma.to_numpy()[new.g] / np.sqrt(new.w.to_numpy())
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    mean = undo(model.predicted.to_numpy()[:, None] + sd[:, None] * nodes) @ weights / weights.sum()
+    assert_close(own.predicted, mean)
+    assert_close(own.resid, new.y - mean)
+    assert_close(own.upper, undo(model.upper))
+    assert_close(own.lower, undo(model.lower.clip(lower=0 if "sqrt" in left else None)))
+    assert (
+        fit.predict(new, "confidence", scale="response")[["se_fit", "lower"]].isna().all(axis=None)
+    )
+    new.loc[:1, "w"] = np.nan, -1
+    flawed = fit.predict(new, scale="response", columns=["predicted", "status"])
+    assert list(flawed.status[:3]) == ["missing_value", "invalid_values", "ok"]
+
+
+def test_a_plain_response_is_unchanged():
+    fit = fastols.ols("y ~ x", sample(), weights="w")
+    new = sample(1).drop(columns="w")
+    assert fit.predict(new, scale="response").equals(fit.predict(new))
+
+
+def naive_scores(rows):
+    scored = rows.dropna(subset=["predicted", "y"])
+    error, inside = scored.predicted - scored.y, scored.y.between(scored.lower, scored.upper)
+    explained = 1 - (error**2).mean() / scored.y.var(ddof=0)
+    errors = [np.sqrt((error**2).mean()), error.abs().mean(), error.mean()]
+    return [len(scored), len(rows) - len(scored), *errors, explained, inside.mean()]
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(0, 99),
+    st.sampled_from(["y", "log(y)"]),
+    st.sampled_from([None, "w"]),
+    st.booleans(),
+)
+def test_score_sums_up_predict(seed, left, weights, in_order):
+    old, new = awkward(seed)
+    new = new.sort_values("g") if in_order else new
+    formulas = [f"{left} ~ log(x) + z + f", f"{left} ~ scale(z)"]
+    fit = fastols.ols(
+        formulas, old, by="g", weights=weights, vcov="HC1" if seed % 2 else "classical"
+    )
+    scores = fit.score(new, scale="response")
+    for formula in formulas:
+        rows = fit.filter(formula=formula).predict(new, "prediction", keep="y", scale="response")
+        expected = [naive_scores(rows[rows.g == g]) for g in range(5)]
+        assert_close(scores[scores.formula == formula].iloc[:, 2:], expected)
+
+
+def test_score_against_statsmodels_on_any_threads_and_blocks(monkeypatch):
+    old, new = sample(), sample(1, 3000).assign(y=lambda d: d.y + 1e8)
+    old = old.assign(y=old.y + 1e8)
+    twin = (
+        smf.ols("y ~ x + z", old[old.g == 3]).fit().get_prediction(new[new.g == 3]).summary_frame()
+    )
+    twin.columns = ["predicted", "", " ", "  ", "lower", "upper"]
+    scores = fastols.ols("y ~ x + z", old, by="g", threads=1).score(new)
+    assert_close(
+        scores.iloc[3, 1:], naive_scores(twin.assign(y=new.y[new.g == 3].to_numpy())), 1e-6
+    )
+    monkeypatch.setattr(THRESHOLDS, "fewest_block_rows", 300)
+    fit = fastols.ols("y ~ x + z", old, by="g", threads=3)
+    assert_close(fit.score(new).iloc[:, 1:], scores.iloc[:, 1:], 1e-6)
+    with monkeypatch.context() as sorting:
+        sorting.setattr(Lookup, "serves", lambda _: False)
+        by_sorting = fit.score(new)
+    assert fit.score(new).equals(by_sorting)
+
+
+def test_a_weighted_score_without_weights_lacks_only_coverage():
+    fit, new = fastols.ols("y ~ x", sample(), by="g", weights="w"), sample(1)
+    scores = fit.score(new.drop(columns="w"))
+    assert scores.coverage.isna().all()
+    assert scores.rmse.equals(fit.score(new).rmse)
+
+
+FORMULAS = ["log(y) ~ x", "log(y) ~ x + z", "log(y) ~ x * f + z"]
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic", "adj_r_squared"])
+def test_best_predicts_and_saves(criterion, tmp_path):
+    old, new = sample(), sample(1).assign(g=lambda d: d.g.where(d.index > 0, 9))
+    fit = fastols.ols(FORMULAS, old, by="g")
+    fit.best(criterion).save(tmp_path / "best.parquet")
+    best = fastols.load(tmp_path / "best.parquet")
+    predicted = best.predict(new, "prediction")
+    assert len(set(best.glance().formula)) > 1 and predicted.status[0] == "unknown_group"
+    for g, rows in old.groupby("g"):
+        twins = [smf.ols(formula.replace("log", "np.log"), rows).fit() for formula in FORMULAS]
+        losses = [-t.rsquared_adj if "adj" in criterion else getattr(t, criterion) for t in twins]
+        assert best.glance().formula[g] == FORMULAS[np.argmin(losses)]
+        twin = twins[np.argmin(losses)].get_prediction(new[new.g == g]).summary_frame()
+        assert_close(predicted[new.g == g].upper, twin.obs_ci_upper)
+    assert_close(best.predict(new, columns="predicted").predicted, predicted.predicted, 0)
+    assert best.score(new).nobs.sum() == len(new) - 1
+
+
+def test_best_prefers_a_small_perfect_fit_and_never_a_saturated_one():
+    x = np.array([1.0, 2, 4, 1, 2, 3, 5, 7, 1])
+    rows = {"g": [0] * 3 + [1] * 5 + [2], "x": x, "y": np.r_[1, 5, 2, 2 * x[3:]]}
+    glance = fastols.ols(["y ~ x + I(x^2)", "y ~ x"], rows, by="g").best().glance()
+    assert glance["formula"].to_pylist() == ["y ~ x", "y ~ x", "y ~ x + I(x^2)"]
+    assert glance["status"].to_pylist() == ["ok", "perfect_fit", "too_few_rows"]
+
+
+def test_best_refuses_other_rows_and_responses():
+    frame = sample()
+    frame.loc[0, "x"] = frame.loc[1, "z"] = np.nan
+    for formulas in (["y ~ x", "y ~ w"], ["y ~ x", "y ~ z"]):  # The second has equal counts.
+        with pytest.raises(fastols.DataError, match="different rows"):
+            fastols.ols(formulas, frame).best()
+    assert len(fastols.ols(["y ~ x", "y ~ z"], frame, subset="!is.na(x) & !is.na(z)").best()) == 1
+    assert len(fastols.ols(["y ~ x", "y ~ log(x) + w"], frame).best()) == 1
+    with pytest.raises(fastols.DataError, match="responses differ"):
+        fastols.ols(["y ~ w", "log(y) ~ w"], frame).best()
+
+
+@pytest.mark.parametrize(
+    ("formula", "ask", "message"),
+    [
+        ("log(y / w) ~ x", lambda fit, new: fit.predict(new, scale="response"), "cannot undo"),
+        ("y ~ x", lambda fit, new: fit.predict(new, columns="lower"), "needs interval"),
+        ("y ~ x", lambda fit, new: fit.predict(new, columns="model"), "must be one of"),
+        ("y ~ x", lambda fit, new: fit.predict(new[["x"]], columns="resid"), "needs the response"),
+        ("y ~ x", lambda fit, new: fit.score(new[["x"]]), "Add the response"),
+        ("y ~ each(x, z)", lambda fit, _: fit.best(), "several models"),
+        (["y ~ x", "y ~ z"], lambda fit, new: fit.predict(new), "Choose one"),
+    ],
+)
+def test_refusals(formula, ask, message):
+    with pytest.raises(fastols.DataError, match=message):
+        ask(fastols.ols(formula, sample()), sample(1))
+
+
+def test_tables_chooses_the_type_that_comes_out(tmp_path):
+    frame, path = sample(), tmp_path / "model.parquet"
+    fit = fastols.ols("y ~ x", frame, tables="polars")
+    fit.save(path)
+    tables = [fit.tidy(), fit.augment(), fit.predict(frame), fastols.load(path).predict({"x": 1})]
+    tables.append(fit.with_rows(sample(1)).score(frame))
+    tables.append(fastols.compare(["y ~ x"], frame, tables="polars"))
+    tables.append(fastols.select_terms("y ~ x", frame, tables="polars").glance())
+    tables.append(fastols.rolling("y ~ x", frame, window=9, tables="polars").coef())
+    assert all(isinstance(table, pl.DataFrame) for table in tables)
+    assert isinstance(fastols.load(path, tables="arrow").predict(frame), pa.Table)
+    with pytest.raises(fastols.DataError, match="tables must be"):
+        fastols.ols("y ~ x", frame, tables="numpy")
+
+
+def test_subset_in_corr_describe_and_pairs():
+    frame, subset = sample(), "f != 'a' & w > 1"
+    rows = frame.query(subset)
+    pearson = stats.pearsonr(rows.x, rows.y)
+    assert_close(fastols.corr(frame, ["x", "y"], subset=subset)[["r", "p_value"]], [list(pearson)])
+    described = fastols.describe(frame, "x", by="g", subset=subset)
+    assert_close(described[["nobs", "median"]], rows.groupby("g").x.agg(["count", "median"]))
+    texts = [
+        text.get_text()
+        for axes in fastols.pairs(frame, ["x", "y"], subset=subset).axes
+        for text in axes.texts
+    ]
+    assert any(
+        f"{pearson.statistic:.2f}" in text or f"{pearson.statistic:.3f}" in text for text in texts
+    )
+    assert fastols.describe(frame, "x", by="g", subset="w > 9").empty
+    with pytest.raises(fastols.FormulaError):
+        fastols.corr(frame, subset="w + 1")
