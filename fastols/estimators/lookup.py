@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View
-from fastols.io.arrays import new_array
+from fastols.groups.keys import Keys
+from fastols.io.arrays import integers_of, new_array
 from fastols.kernels.compiler import Ints
 from fastols.kernels.lookup import EACH_COLUMN, HEAD, look_up
+from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.tiles import new_tile
 from fastols.rows.kernel_inputs import Inputs
 
@@ -24,6 +27,39 @@ class RowView(View):
         return by_model[self.models]
 
 
+class DenseIndex:
+    """The models of each value of one whole-number key, found by position rather than by hashing."""
+
+    def __init__(self, keys: pa.Array, models: Ints) -> None:
+        """``models`` has a row for each key. The table has one for no model at each end."""
+        words = _words(keys)
+        self.type, self.before = keys.type, words.min(keepdims=True) - 1
+        self.models = np.full((int(np.ptp(words)) + 3, models.shape[1]), -1)
+        self.models[words - self.before] = models
+
+    @staticmethod
+    def serves(keys: Keys) -> bool:
+        """Whether there is one key, of integers or dates with few gaps."""
+        if len(keys.columns) != 1 or keys.columns[0].null_count:
+            return False
+        words = integers_of(keys.columns[0])
+        if words is None or words.dtype == np.uint64 or not len(words):
+            return False
+        return int(words.max()) - int(words.min()) < 8 * len(words)
+
+    def find(self, keys: pa.Array) -> Ints | None:
+        """The (rows, variants) models of some keys, unless they have nulls or another type."""
+        if keys.type != self.type or keys.null_count:
+            return None
+        places = np.subtract(_words(keys), self.before, out=new_array(len(keys), np.int64))
+        found = new_array((len(keys), self.models.shape[1]), np.int64)
+        return self.models.take(places, axis=0, out=found, mode="clip")
+
+
+def _words(keys: pa.Array) -> Ints:
+    return np.asarray(integers_of(keys), np.int64)
+
+
 class Lookup:
     """Gives the row pass's ``fitted``, but NaN under a model with aliased columns.
 
@@ -34,8 +70,9 @@ class Lookup:
         self.row_pass, fitted = row_pass, row_pass.fitted
         states, first = fitted.states, int(fitted.model.formula.intercept)
         self.columns = np.array(fitted.model.positions[first:-1], np.int64)
-        self.records = np.zeros((fitted.size + 1, HEAD + EACH_COLUMN * len(self.columns)))
-        own = self.records[:-1]
+        width = HEAD + EACH_COLUMN * len(self.columns)
+        self.records = aligned(fitted.size + 1, width + -width % LANES)
+        own = self.records[:-1, :width]
         own[:, 0] = 0.0 if fitted.lift is None else fitted.lift
         own[:, HEAD + 2 :: EACH_COLUMN] = np.where(fitted.included, fitted.estimate, 0.0)[:, first:]
         if first:
@@ -54,6 +91,10 @@ class Lookup:
         width = len(self.columns)
         for _, variant, own, rows in self.row_pass.load(inputs, models):
             own, fitted = np.ascontiguousarray(own), new_array(len(own))
-            scratch = new_tile(width), np.empty(width, np.int64)
+            scratch = (
+                new_tile(width),
+                np.empty(width, np.int64),
+                aligned(self.records.shape[1] * LANES),
+            )
             look_up(rows.packed, self.columns, own, self.records, fitted, *scratch)
             yield RowView(inputs, variant, own, {"fitted": fitted}, np.empty(0))

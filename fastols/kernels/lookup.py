@@ -2,12 +2,23 @@
 
 import numpy as np
 
-from fastols.kernels.compiler import Floats, Ints, kernel, onward
-from fastols.kernels.moves import float64_at
-from fastols.kernels.simd.vectors import LANES, address_of, muladd, prefetch
-from fastols.kernels.tiles import TILE_ROWS, Rows, locate_column
+from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.simd.layouts import n_vectors, within
+from fastols.kernels.simd.vectors import (
+    LANES,
+    Vectors,
+    address_of,
+    as_vectors,
+    first_lanes,
+    load,
+    muladd,
+    prefetch,
+    store,
+    transposed,
+)
+from fastols.kernels.tiles import TILE_ROWS, Rows, locate_column, read
 
-_AHEAD = 16  # Rows: a model is fetched this long before it is used.
+_AHEAD = 4  # Vectors of rows: their models are fetched this long before they are used.
 
 # A model's record is its lift, its response's mean, and then these for each column but an intercept.
 HEAD, EACH_COLUMN = 2, 3  # The two parts of the column's mean, and its slope.
@@ -25,25 +36,49 @@ def look_up(
     out: Floats,
     tile: Floats,
     addresses: Ints,
+    eight: Floats,
 ) -> None:
-    """Each row's fitted value, by the same operations as the row pass. Model -1 is the last record."""
-    width, last, first = records.shape[1], len(out) - 1, address_of(records)
+    """Each row's fitted value, by the same operations as the row pass. Model -1 is the last record.
+
+    Records are whole vectors wide, and ``eight`` is space for those of eight rows.
+    """
+    own = as_vectors(eight)
     for start in range(0, len(out), TILE_ROWS):
         count = min(TILE_ROWS, len(out) - start)
         for k in range(len(columns)):
             addresses[k] = locate_column(rows, 0, columns[k], start, count, tile, k)
-        for i in range(count):
-            coming = models[min(start + i + _AHEAD, last)] * width
-            for at in range(0, width + LANES - 1, LANES):
-                prefetch(first, coming + at)
-            record = address_of(records[models[start + i]])
-            fit = float64_at(record, 0)
-            for k in onward(0, len(columns)):
-                at = HEAD + EACH_COLUMN * np.int64(k)
-                x = float64_at(addresses[k], i)
-                centred = (x - float64_at(record, at)) - float64_at(record, at + 1)
-                fit = muladd(centred, float64_at(record, at + 2), fit)
-            out[start + i] = fit + float64_at(record, 1)
+        for v in range(n_vectors(count)):
+            _gather_records(records, models, start + v * LANES, own)
+            fit = own[0]
+            for k in range(len(columns)):
+                at = HEAD + EACH_COLUMN * k
+                prefetch(addresses[k], v * LANES + TILE_ROWS)
+                fit = muladd(
+                    (read(addresses[k], v, count) - own[at]) - own[at + 1], own[at + 2], fit
+                )
+            store(address_of(out), start + v * LANES, within(count, v), fit + own[1])
+
+
+@routine
+def _gather_records(records: Floats, models: Ints, row: int, own: Vectors) -> None:
+    """Put the records of eight rows in lanes, and fetch those of rows to come."""
+
+    def record(k: int) -> int:
+        return address_of(records[models[min(row + k, len(models) - 1)]])
+
+    every = first_lanes(LANES)
+    a, b, c, d = record(0), record(1), record(2), record(3)
+    e, f, g, h = record(4), record(5), record(6), record(7)
+    for lane in range(LANES):
+        coming = record(_AHEAD * LANES + lane)
+        for at in range(0, len(own), LANES):
+            prefetch(coming, at)
+    for at in range(0, len(own), LANES):
+        low = load(a, at, every), load(b, at, every), load(c, at, every), load(d, at, every)
+        high = load(e, at, every), load(f, at, every), load(g, at, every), load(h, at, every)
+        block = transposed((*low, *high))
+        own[at], own[at + 1], own[at + 2], own[at + 3] = block[:4]
+        own[at + 4], own[at + 5], own[at + 6], own[at + 7] = block[4:]
 
 
 @kernel

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastols.errors import DataError, check_choice, shorten
 from fastols.estimators.fitted import Fitted
-from fastols.estimators.lookup import Lookup
+from fastols.estimators.lookup import DenseIndex, Lookup
 from fastols.estimators.rowpass import RowPass, View
 from fastols.estimators.status import INVALID_VALUES, NOT_CONVERGED, OK, STATUSES
 from fastols.formula.design import Input, presence
@@ -100,6 +100,12 @@ class Predictor:
         plain = _OUTPUTS.keys().isdisjoint(set(self.columns) - {"covered"})
         quick = plain and Lookup.serves(fitted) and not data.comes_in_runs()
         self.lookup = Lookup(self.row_pass) if quick else None
+        self.dense = None
+        if quick and DenseIndex.serves(catalogue.keys):
+            index = self.row_pass.index
+            self.dense = DenseIndex(
+                catalogue.keys.columns[0], index.models[index.groups.find(catalogue.keys)]
+            )
         self.sigma = fitted.scale
         self.status = np.append(fitted.status, _UNKNOWN_GROUP).astype(float)
         self.t = np.full(fitted.size, np.nan)
@@ -163,7 +169,10 @@ class Predictor:
     def models_of(self, table: pa.Table) -> Ints:
         """The models of each row, in each variant."""
         columns = [canonical(contiguous(table.column(name))) for name in self.data.by]
-        return self._find(Keys(columns, table.num_rows))
+        if self.dense is None or (models := self.dense.find(columns[0])) is None:
+            return self._find(Keys(columns, table.num_rows))
+        self.met_a_model = self.met_a_model or bool((models >= 0).any())
+        return models
 
     def _find(self, keys: Keys) -> Ints:
         """The models of each key, in each variant."""

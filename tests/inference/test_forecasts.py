@@ -4,16 +4,19 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from typer.testing import CliRunner
 
 import fastols
+from fastols.cli.commands import app
 from fastols.estimators.lookup import Lookup
 from fastols.thresholds import THRESHOLDS
-from tests.support import assert_close
+from tests.support import assert_close, assert_tables_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastols.FitWarning")
 
@@ -253,3 +256,32 @@ def test_subset_in_corr_describe_and_pairs():
     assert fastols.describe(frame, "x", by="g", subset="w > 9").empty
     with pytest.raises(fastols.FormulaError):
         fastols.corr(frame, subset="w + 1")
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int64, np.uint32])
+def test_whole_keys_at_the_ends_of_their_type(kind):
+    low, high = np.iinfo(kind).min, np.iinfo(kind).max
+    for first in (low, high - 4):
+        old = sample().assign(g=lambda d, first=first: d.g.astype(kind) + kind(first))
+        fit = fastols.ols("y ~ x", old[old.g != first + 2], by="g")
+        keys = [low, high, low + 5, high - 5, *range(first, first + 5)] * 9
+        new = sample(1, len(keys)).assign(g=np.array(keys, kind))
+        assert fit.predict(new, columns="predicted").predicted.equals(fit.predict(new).predicted)
+
+
+def test_the_command_scores_rescales_and_adjusts(tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(app, [*map(str, arguments), "-o", str(out)])
+        assert result.exit_code == 0, result.output
+        return pq.read_table(out)
+
+    rows, model, out = (tmp_path / f"{name}.parquet" for name in ("rows", "model", "out"))
+    sample().to_parquet(rows)
+    fit = fastols.ols("log(y) ~ x + f", rows, by="g")
+    fitting = "fit", rows, "log(y) ~ x + f", "--by", "g", "--adjust", "holm"
+    assert_tables_close(run(*fitting, "--terms", "f"), fit.tidy(terms="f", adjust="holm"))
+    tests = run(*fitting, "--table", "anova", "--type", 3, "--save", model)
+    assert_tables_close(tests, fit.anova(3, "holm"))
+    for name in ("predict", "score"):
+        expected = getattr(fit, name)(rows, scale="response")
+        assert_tables_close(run(name, model, rows, "--scale", "response"), expected)
