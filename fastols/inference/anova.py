@@ -97,7 +97,7 @@ def _last_effects(fitted: Fitted, last: list[int], root: Floats) -> Floats:
 def _type_3(fitted: Fitted) -> Iterator[_Hypothesis]:
     """Each term after all the others, in sum coding."""
     for values, loadings in type_3_hypotheses(fitted):
-        yield _Hypothesis(loadings, testable=~np.isnan(values).any(axis=1))
+        yield _Hypothesis(loadings, testable=~np.isnan(values.sum(axis=1)))
 
 
 def _tests(fitted: Fitted, hypotheses: Iterator[_Hypothesis]) -> tuple[Floats, Floats]:

@@ -13,6 +13,7 @@ from fastols.errors import DataError, FormulaError, shorten, suggest
 from fastols.estimators.fitted import Fitted
 from fastols.formula.coding import CodedTerm
 from fastols.formula.design import Column, Model, Part
+from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
 from fastols.inference.coefficients import errors_of
 from fastols.inference.curves import inputs_at
@@ -76,8 +77,8 @@ class Combiner:
         return (np.abs(weights @ zeros) <= allowed).all(axis=2)
 
 
-def _numeric_parts(model: Model, column: Column) -> frozenset[Part]:
-    return frozenset(part for part in column if part.input not in model.design.levels)
+def _numeric_parts(column: Column) -> frozenset[Part]:
+    return frozenset(part for part in column if isinstance(part.input, Node))
 
 
 def _coding(model: Model, factor: Variable) -> Floats:
@@ -126,7 +127,7 @@ def type_3_hypotheses(fitted: Fitted) -> Iterator[Estimates]:
     """
     model, factors, combine = fitted.model, _factors(fitted), Combiner(fitted)
     kinds: dict[frozenset[Part], int] = {}
-    numeric = (_numeric_parts(model, one.column) for one in model.coefficients)
+    numeric = (_numeric_parts(one.column) for one in model.coefficients)
     kind = np.array([kinds.setdefault(parts, len(kinds)) for parts in numeric])
     for term, members in model.members.items():
         check_memory(fitted.size, 16 * len(members) * len(kind))
@@ -178,7 +179,7 @@ def _others_averaged(fitted: Fitted, others: Mapping[Variable, _Factor]) -> Floa
     weights = np.ones((fitted.size, 1, len(model.coefficients)))
     for j, coefficient in enumerate(model.coefficients):
         for part in coefficient.column:
-            if part.input not in model.design.levels:
+            if isinstance(part.input, Node):
                 weights[:, 0, j] *= inputs[part.input]
     for factor in others.values():
         weights *= factor.average

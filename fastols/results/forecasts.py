@@ -115,7 +115,8 @@ def score(catalogue: Catalogue, new: Any, scale: Scale) -> pa.Table:
     for by_part in _over_blocks("Scoring", predictors, work):
         for values, own in zip(by_part, sums.values(), strict=True):
             for found in values.values():
-                add_errors(*(np.require(found[name], requirements="W") for name in names), own)
+                observed = np.require(found["observed"], requirements="W")  # One signature.
+                add_errors(found["model"], found["predicted"], observed, found["covered"], own)
 
     def entries(part: Fitted) -> Entries:
         return Entries(_scores(dict(zip(SUMS, sums[part][:-1].T, strict=True))))

@@ -24,10 +24,10 @@ def columns_of(values: Iterable[Input]) -> list[str]:
 
 
 def _chosen(fitted: Fitted, side: str, otherwise: Node) -> list[Node]:
-    design, variants = fitted.model.design, fitted.variants.tolist()
-    return (
-        design.alternatives(side, variants) if side in design.each else [otherwise] * len(variants)
-    )
+    model = fitted.model
+    if side not in model.formula.each:
+        return [otherwise] * len(fitted.variants)
+    return [model.formula.each[side][k] for k in model.design.choices(side, fitted.variants)]
 
 
 def responses_of(fitted: Fitted) -> dict[int, Node]:
@@ -41,7 +41,7 @@ def _predictor_columns(fitted: Fitted) -> list[str]:
     model = fitted.model
     variables = model.formula.variables
     if fitted.selected:
-        used = fitted.included[fitted.has_estimates].any(axis=0).nonzero()[0]
+        used = np.flatnonzero(fitted.included[fitted.has_estimates].any(axis=0))
         variables = [one for k in used for one in model.coefficients[k].term.variables]
     effects = [name for effect in model.formula.effects for name in effect]
     return columns_of([*variables, *_chosen(fitted, "predictor", Node("dot"))]) + effects
