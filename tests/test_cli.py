@@ -158,7 +158,7 @@ def test_help(run, command):
         (["fit", "in.parquet", FORMULA, "--save", "-"], "Name a file"),
         (
             ["fit", "in.parquet", FORMULA, "--save", "m", "--vcov", "HC1", "--table", "anova"],
-            "wald_test",
+            "type=2",
         ),
         (["predict", "in.parquet", PENGUINS], "not a fastols model"),
         (["predict", "in.parquet", PENGUINS, "-o", "in.parquet"], "also an input"),

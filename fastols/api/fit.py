@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 import numpy as np
 import pyarrow as pa
 
-from fastols.api.options import check_level
+from fastols.api.options import check_level, check_tables
 from fastols.errors import DataError, check_choice, check_count
 from fastols.estimators.spec import Spec
+from fastols.estimators.subsets import Criterion
+from fastols.inference.anova import AnovaType
 from fastols.inference.coefficients import STATISTICS, Statistic
 from fastols.inference.multiplicity import Adjustment
-from fastols.io.tables import Table, export
+from fastols.inference.scales import Scale
+from fastols.io.tables import Container, Table, export
 from fastols.report import printed
-from fastols.results import merging, model_tables, row_tables
+from fastols.results import forecasts, merging, model_tables, questions, row_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.keyed import as_list
-from fastols.results.prediction import Interval, Predictor
+from fastols.results.prediction import Interval, read_request
 from fastols.rows.data import Data
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 Names = str | Sequence[str] | None
 PlotKind = Literal["diagnostics", "fit", "vif", "coef"]
+_ADJUSTMENTS = (None, *get_args(Adjustment))
 
 
 class Fit:
@@ -39,8 +43,13 @@ class Fit:
         self._catalogue = catalogue
 
     def _table(self, entries_of: Callable[..., Entries], *arguments: Any) -> Table:
+        return self._exported(self._arrow(entries_of, *arguments))
+
+    def _arrow(self, entries_of: Callable[..., Entries], *arguments: Any) -> pa.Table:
         self._catalogue.spec.require(entries_of.__name__)
-        table = self._catalogue.table(lambda part: entries_of(part, *arguments))
+        return self._catalogue.table(lambda part: entries_of(part, *arguments))
+
+    def _exported(self, table: pa.Table) -> Table:
         return export(table, self._catalogue.spec.container)
 
     def _in_arrow(self) -> "Fit":
@@ -89,7 +98,7 @@ class Fit:
         one of several models is a family of tests, and all others but the intercept are one.
         """
         check_level(level)
-        check_choice("adjust", adjust, (None, *get_args(Adjustment)))
+        check_choice("adjust", adjust, _ADJUSTMENTS)
         picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [part.model for part in self._catalogue.parts])
         table = self._catalogue.table(lambda part: model_tables.tidy(part, level, picked))
@@ -129,41 +138,105 @@ class Fit:
         return self._augmenter(columns, keep).reader()
 
     def _predictor(
-        self, new: Any, interval: Interval | None, level: float, keep: Names
+        self,
+        new: Any,
+        interval: Interval | None,
+        level: float,
+        keep: Names,
+        columns: Names,
+        scale: Scale,
     ) -> row_tables.Stream:
-        check_choice("interval", interval, (None, *get_args(Interval)))
-        self._catalogue.spec.require(interval or "predict")
         check_level(level)
+        request = read_request(columns, interval, level, scale)
+        self._catalogue.spec.require(interval or "predict")
         with np.errstate(all="ignore"):
-            return Predictor(self._catalogue, new, interval, level, keep).stream()
+            return forecasts.predict(self._catalogue, new, request, keep)
 
     def predict(
-        self, new: Any, interval: Interval | None = None, level: float = 0.95, keep: Names = None
+        self,
+        new: Any,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        keep: Names = None,
+        *,
+        columns: Names = None,
+        scale: Scale = "model",
     ) -> Table:
         """A row for each row of ``new``, from its group's model; null if that cannot determine it.
 
-        ``interval`` is ``"confidence"`` or ``"prediction"``. The table's type follows ``new``.
+        ``new`` is a table, whose type the result takes, or one dict of scalars. ``interval`` is
+        ``"confidence"`` or ``"prediction"``. Only the ``columns`` that are named are computed.
+        ``scale="response"`` undoes a logarithm or a square root on the left of the formula.
         """
-        return self._predictor(new, interval, level, keep).collect()
+        return self._predictor(new, interval, level, keep, columns, scale).collect()
 
     def predict_batches(
-        self, new: Any, interval: Interval | None = None, level: float = 0.95, keep: Names = None
+        self,
+        new: Any,
+        interval: Interval | None = None,
+        level: float = 0.95,
+        keep: Names = None,
+        *,
+        columns: Names = None,
+        scale: Scale = "model",
     ) -> pa.RecordBatchReader:
         """``predict`` as a stream."""
-        return self._predictor(new, interval, level, keep).reader()
+        return self._predictor(new, interval, level, keep, columns, scale).reader()
 
-    def anova(self, type: Literal[1, 2, "overall"] = 1) -> Table:
-        """Sums of squares: sequential (1), each term after the others (2), or ``"overall"``."""
-        check_choice("type", type, (1, 2, "overall"))
-        return self._table(model_tables.anova, type)
+    def score(self, new: Any, scale: Scale = "model") -> Table:
+        """A row for each model: the errors of its predictions on ``new``, and its intervals' coverage."""
+        check_choice("scale", scale, get_args(Scale))
+        self._catalogue.spec.require("predict")
+        with np.errstate(all="ignore"):
+            return self._exported(forecasts.score(self._catalogue, new, scale))
+
+    def anova(self, type: AnovaType = 1, adjust: Adjustment | None = None) -> Table:
+        """Test each term: in turn (1), after those that do not contain it (2), or after all (3).
+
+        ``"overall"`` tests them together. With robust errors, types 2 and 3 are Wald tests.
+        ``adjust`` adds ``p_adjusted``, as in ``tidy``.
+        """
+        check_choice("type", type, get_args(AnovaType))
+        check_choice("adjust", adjust, _ADJUSTMENTS)
+        table = self._arrow(model_tables.anova, type)
+        return self._exported(
+            model_tables.with_adjusted(table, adjust, len(self)) if adjust else table
+        )
+
+    def means(self, factor: str, level: float = 0.95) -> Table:
+        """The mean at each level of a factor, with numbers at their means and other factors balanced."""
+        check_level(level)
+        return self._table(questions.means, factor, level)
+
+    def contrasts(
+        self, factor: str, against: Any = None, adjust: Adjustment | None = "holm"
+    ) -> Table:
+        """Differences of ``means``: of each pair of levels, or of each level ``against`` one.
+
+        ``p_adjusted`` treats each model's contrasts as a family.
+        """
+        check_choice("adjust", adjust, _ADJUSTMENTS)
+        return self._table(questions.contrasts, factor, against, adjust)
+
+    def best(self, criterion: Criterion = "bic") -> "Fit":
+        """From a list of formulas, each group's best by ``"bic"``, ``"aic"`` or ``"adj_r_squared"``."""
+        check_choice("criterion", criterion, get_args(Criterion))
+        self._catalogue.spec.require("best")
+        with np.errstate(all="ignore"):
+            return Fit(questions.best(self._catalogue, criterion))
 
     def vif(self) -> Table:
         """Each term's variance inflation factor, generalised for terms of several columns."""
         return self._table(model_tables.vif)
 
-    def wald_test(self, *hypotheses: str) -> Table:
-        """Test restrictions jointly, as in ``wald_test("a = b", "c = 0")``, or a whole term by name."""
-        return self._table(model_tables.wald_test, hypotheses)
+    def wald_test(self, *hypotheses: str, adjust: Adjustment | None = None) -> Table:
+        """Test restrictions jointly, as in ``wald_test("a = b", "c = 0")``, or a whole term by name.
+
+        ``adjust`` adds ``p_adjusted``, with the models' tests as one family.
+        """
+        check_choice("adjust", adjust, _ADJUSTMENTS)
+        table = self._arrow(model_tables.wald_test, hypotheses)
+        return self._exported(model_tables.with_one_family(table, adjust) if adjust else table)
 
     def diagnose(self) -> Table:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
@@ -270,8 +343,14 @@ def combine(fits: Iterable[Fit]) -> Fit:
     return Fit(merged)
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a Fit that ``Fit.save`` wrote. No code from the file is run."""
+def load(path: str | os.PathLike[str], *, tables: Container | None = None) -> Fit:
+    """Read a Fit that ``Fit.save`` wrote. No code from the file is run.
+
+    ``tables`` is as for ``ols``; by default, tables come out as they did before it was saved.
+    """
     from fastols.results import storage
 
-    return Fit(storage.load(path))
+    check_tables(tables)
+    catalogue = storage.load(path)
+    spec = replace(catalogue.spec, container=tables, tables=tables) if tables else catalogue.spec
+    return Fit(replace(catalogue, spec=spec))

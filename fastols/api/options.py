@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from importlib.util import find_spec
 from numbers import Real
-from typing import Any
+from typing import Any, get_args
 
 import pyarrow as pa
 
-from fastols.errors import DataError, FormulaError, check_count, shorten
+from fastols.errors import DataError, FormulaError, check_choice, check_count, shorten
 from fastols.estimators.covariance import CLASSICAL, Covariance
 from fastols.estimators.estimator import Estimator
 from fastols.estimators.spec import Spec
@@ -20,6 +21,7 @@ from fastols.formula.weights import names_in_weights, read_weights
 from fastols.io.arrays import plain_type
 from fastols.io.scans import Source, Wanted
 from fastols.io.sources import open_source
+from fastols.io.tables import Container
 from fastols.machine import default_threads
 from fastols.results.keyed import as_list
 from fastols.rows.data import Data
@@ -67,6 +69,22 @@ def _names_in(text: str) -> list[str]:
     return list(dict.fromkeys(parse(text).columns()))
 
 
+def subset_columns(subset: str | None) -> list[str]:
+    """The names in a condition."""
+    if not isinstance(subset, str | None):
+        raise FormulaError(
+            f'subset is a condition as text, such as "x > 0", not {shorten(subset)}.'
+        )
+    return _names_in(subset) if subset else []
+
+
+def check_tables(tables: Container | None) -> None:
+    """Refuse a type of table that is unknown, or whose library is not installed."""
+    check_choice("tables", tables, (None, *get_args(Container)))
+    if tables not in (None, "arrow") and find_spec(str(tables)) is None:
+        raise DataError(f"tables={tables!r} needs {tables}. Install it, or leave the option out.")
+
+
 def prepare(
     formula: Any,
     rows: Any,
@@ -78,15 +96,14 @@ def prepare(
     progress: bool | None,
     estimator: Estimator,
     covariance: Covariance = CLASSICAL,
+    *,
+    tables: Container | None = None,
 ) -> tuple[Spec, Data]:
     """A call's arguments as a spec, and its rows as opened data."""
     texts = formula_texts(formula)
-    if not isinstance(subset, str | None):
-        raise FormulaError(
-            f'subset is a condition as text, such as "x > 0", not {shorten(subset)}.'
-        )
+    check_tables(tables)
     given = (*as_list(by), *names_in_weights(weights), *estimator.columns, *covariance.columns)
-    mentioned = [name for text in (*texts, *filter(None, [subset])) for name in _names_in(text)]
+    mentioned = [name for text in texts for name in _names_in(text)] + subset_columns(subset)
     mentioned += [name for name in given if isinstance(name, str)]
     source = rows if isinstance(rows, Source) else open_source(rows, mentioned)
 
@@ -120,9 +137,10 @@ def prepare(
         roles=unlisted,
         wanted=data.wanted,
         schema=data.scan.schema.remove_metadata(),
-        container=source.container,
+        container=tables or source.container,
         threads=default_threads() if threads is None else check_count("threads", threads),
         progress=progress,
+        tables=tables,
     )
     _check_types(spec, data)
     return spec, data

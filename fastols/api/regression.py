@@ -11,7 +11,7 @@ from fastols.errors import DataError, FormulaError, check_choice, check_count
 from fastols.estimators.covariance import Covariance, read_covariance
 from fastols.estimators.ols import Ols
 from fastols.estimators.subsets import MAX_TOP, Criterion, SearchMethod, Subsets
-from fastols.io.tables import Table, export
+from fastols.io.tables import Container, Table, export
 from fastols.results.comparison import compare_formulas
 from fastols.results.keyed import as_list
 
@@ -27,6 +27,7 @@ def ols(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> Fit:
     """Fit a linear regression to each group of rows.
 
@@ -41,9 +42,10 @@ def ols(
         min_obs: A group with fewer usable rows gets no estimates.
         threads: By default, the cores that this process may use. Results do not depend on it.
         progress: Whether to show a bar. By default, on a terminal after two seconds.
+        tables: ``"arrow"``, ``"pandas"`` or ``"polars"``. By default, tables come out as they came in.
     """
     options = by, weights, subset, min_obs, threads, progress
-    spec, rows = prepare(formula, data, *options, Ols(), read_covariance(vcov))
+    spec, rows = prepare(formula, data, *options, Ols(), read_covariance(vcov), tables=tables)
     return fit_spec(spec, rows)
 
 
@@ -57,6 +59,7 @@ def compare(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> Table:
     """Fit formulas on the rows that are complete for all, and compare them within each group.
 
@@ -64,7 +67,7 @@ def compare(
     F test against the formula before, where one holds the other. The options are those of ``ols``.
     """
     options = by, weights, subset, min_obs, threads, progress
-    spec, rows = prepare(formula_texts(formulas), data, *options, Ols())
+    spec, rows = prepare(formula_texts(formulas), data, *options, Ols(), tables=tables)
     refuse_each(spec, "compare")
     with np.errstate(all="ignore"):
         catalogue, table = compare_formulas(spec, rows)
@@ -88,6 +91,7 @@ def select_terms(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> Fit:
     """Find the best subset of a formula's terms for each group, on the rows complete for all.
 
@@ -113,7 +117,7 @@ def select_terms(
     forced = tuple(map(str, as_list(force)))
     search = Subsets(criterion, method, forced, max_terms, int(top), bool(hierarchy))
     options = by, weights, subset, min_obs, threads, progress
-    spec, rows = prepare(formula, data, *options, search)
+    spec, rows = prepare(formula, data, *options, search, tables=tables)
     refuse_each(spec, "select_terms")
     search.forced_terms(spec)  # Any refusal comes before the rows are read.
     return fit_spec(spec, rows)

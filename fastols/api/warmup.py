@@ -36,6 +36,7 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: ols("y ~ x + near_x", _ROWS).with_rows(_ROWS, "again"),
     lambda: ols("y ~ ns(x, df=2)", _ROWS, vcov="newey-west:1"),
     lambda: ols("y ~ X", _WIDE),
+    lambda: ols("y ~ x", _ROWS, by="g").score(_ROWS),
     lambda: select_terms("y ~ x + z", _ROWS, method="exhaustive"),
     lambda: select_terms("y ~ x + z", _ROWS, method="both"),
     lambda: rolling("y ~ x", _ROWS, window="9i", order_by="t", min_obs=5),

@@ -19,7 +19,7 @@ from fastols.formula.design import build_models
 from fastols.formula.functions import why_not_learnt
 from fastols.inference.coefficients import STATISTICS, Statistic
 from fastols.io.arrays import from_numpy, new_array
-from fastols.io.tables import Column, Labels, Table, Whole, export
+from fastols.io.tables import Column, Container, Labels, Table, Whole, export
 from fastols.kernels.compiler import Flags, Ints
 from fastols.machine import check_memory
 from fastols.report import printed
@@ -46,6 +46,7 @@ def rolling(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> "RollingFit":
     """Fit a model for each row, on a window of its group's rows.
 
@@ -66,7 +67,7 @@ def rolling(
         raise DataError(f"order_by is the name of one column, not {order_by!r}.")
     windows = Windows(span, order_by, bool(include_current))
     options = by, weights, subset, min_obs, threads, progress
-    spec, rows = prepare(formula, data, *options, windows)
+    spec, rows = prepare(formula, data, *options, windows, tables=tables)
     refuse_each(spec, "rolling")
     check_order_type(span, next(map(spec.schema.field, spec.required), None))
     if min_obs is None and span.unit != "rows":

@@ -20,6 +20,7 @@ from fastols.cli.options import (
 from fastols.errors import check_choice
 from fastols.estimators.covariance import Covariance
 from fastols.estimators.subsets import Criterion, SearchMethod
+from fastols.inference.scales import Scale
 from fastols.results.prediction import Interval
 
 app = typer.Typer(
@@ -34,6 +35,9 @@ _ROLLING_TABLES = TABLES[:4]
 _SPELLINGS = ", ".join(kind.spelling for kind in Covariance.kinds().values())
 Formula = Annotated[str, typer.Argument(help="In R's notation, such as 'y ~ x + log(z)'.")]
 Model = Annotated[str, typer.Argument(help="A file from --save.")]
+ScaleOption = Annotated[
+    Scale, option("model, or response to undo a log or a root.", metavar="NAME")
+]
 Vcov = Annotated[str, option(f"One of {_SPELLINGS}.", metavar="KIND")]
 
 
@@ -70,12 +74,21 @@ def predict(
         Interval | None, option("confidence or prediction.", metavar="KIND")
     ] = None,
     level: Annotated[float, option("The interval's coverage.", metavar="P")] = 0.95,
+    scale: ScaleOption = "model",
     keep: Keep = None,
     output: Output = None,
 ) -> None:
     """Predict new rows with saved models."""
     source = rows.source(output, models=[model])
-    emit(fastols.load(model).predict_batches(source, interval, level, keep), output)
+    emit(fastols.load(model).predict_batches(source, interval, level, keep, scale=scale), output)
+
+
+@app.command()
+@with_groups
+def score(model: Model, rows: Input, scale: ScaleOption = "model", output: Output = None) -> None:
+    """Measure each saved model's errors on rows that have the response."""
+    source = rows.source(output, models=[model])
+    emit(fastols.load(model, tables="arrow").score(source, scale), output)
 
 
 @app.command()

@@ -13,6 +13,7 @@ import typer
 from fastols.api.fit import Fit
 from fastols.errors import DataError, check_choice
 from fastols.estimators.status import NOT_CONVERGED, STATUSES
+from fastols.inference.multiplicity import Adjustment
 from fastols.io.csv.options import Csv
 from fastols.io.folders import find_files
 from fastols.io.sources import open_source
@@ -20,6 +21,13 @@ from fastols.io.writers import check_model_destination, check_outputs, write_tab
 from fastols.report import printed
 
 TABLES = ("tidy", "coef", "glance", "augment", "anova", "vif", "diagnose")
+# The tables that take each option.
+_TABLES_OF = {
+    "terms": ["tidy"],
+    "adjust": ["tidy", "anova"],
+    "type": ["anova"],
+    "keep": ["augment"],
+}
 
 
 def option(help: str, *names: str, metavar: str = "COL") -> Any:
@@ -144,6 +152,14 @@ class Delivery:
     """What to make of a ``Fit``."""
 
     table: Annotated[str | None, option(f"One of {', '.join(TABLES)}.", metavar="NAME")] = None
+    terms: Annotated[
+        list[str] | None,
+        option("In tidy, a coefficient or term to show. Repeatable.", metavar="TERM"),
+    ] = None
+    adjust: Annotated[
+        Adjustment | None, option("In tidy or anova: fdr, BH, holm or bonferroni.", metavar="NAME")
+    ] = None
+    type: Annotated[int | None, option("That of anova: 1, 2 or 3.", metavar="N")] = None
     keep: Keep = None
     output: Output = None
     save: Annotated[
@@ -153,8 +169,9 @@ class Delivery:
     def run(self, fit_of: Callable[..., Fit], rows: Input, fitting: Fitting) -> None:
         """Check the destinations, call ``fit_of(data, **options)``, and write or print its results."""
         check_choice("--table", self.table or "tidy", TABLES)
-        if self.keep and self.table != "augment":
-            raise DataError("--keep copies columns into a row table. Add --table augment.")
+        for name in self._options:
+            if (self.table or "tidy") not in (tables := _TABLES_OF[name]):
+                raise DataError(f"--{name} is for {' or '.join(tables)}. Use --table {tables[0]}.")
         source = rows.source(self.output, self.save)
         if self.save:
             check_model_destination(self.save)
@@ -168,10 +185,18 @@ class Delivery:
         else:
             emit(result, self.output)
 
+    @property
+    def _options(self) -> dict[str, Any]:
+        """Those that were given for the table."""
+        return {
+            name: value for name in _TABLES_OF if (value := getattr(self, name)) not in (None, [])
+        }
+
     def _table_of(self, fit: Fit) -> Any:
-        if self.table == "augment":
-            return fit.augment_batches(keep=self.keep)
-        return getattr(fit, self.table or "tidy")() if self.table or self.output else None
+        if not (self.table or self.output or self._options):
+            return None
+        method = "augment_batches" if self.table == "augment" else self.table or "tidy"
+        return getattr(fit, method)(**self._options)
 
 
 def emit(table: pa.Table | pa.RecordBatchReader, output: str | None) -> None:

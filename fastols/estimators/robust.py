@@ -19,9 +19,8 @@ class Sandwich(Covariance):
 
     needs_rows = True
     refusals: ClassVar = {
-        "anova": "anova rests on sums of squares, which ignore robust errors. Use wald_test(term).",
         "merge": "Cannot merge a fit that has robust errors, which depend on every row's residual. "
-        "Fit all the rows at once instead.",
+        "Fit all the rows at once instead."
     }
 
     def __post_init__(self) -> None:

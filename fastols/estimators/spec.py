@@ -38,6 +38,9 @@ class Spec:
     container: str  # The type of table that results come in.
     threads: int
     progress: bool | None
+    tables: str | None = (
+        None  # The container, if the caller chose it. Predictions then take it too.
+    )
 
     @property
     def required(self) -> list[str]:

@@ -12,7 +12,6 @@ from fastols.inference.distributions import f_tail
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.threads import ordered_map
-from fastols.rows.blocks import Block
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
@@ -86,7 +85,7 @@ def summaries(
     data: Data, executor: Executor, names: Sequence[str]
 ) -> tuple[Keys, dict[str, Floats]]:
     """Counts, moments and quartiles, each (groups, columns)."""
-    block = Block.of(data.scan.whole(data.ordered), data.by)
+    block = data.block(data.scan.whole(data.ordered))
 
     def work(name: str) -> Floats:
         return _summarise(Inputs(block)[Node("name", name)], block.runs.starts)

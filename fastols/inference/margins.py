@@ -12,9 +12,9 @@ import numpy as np
 from fastols.errors import DataError, FormulaError, shorten, suggest
 from fastols.estimators.fitted import Fitted
 from fastols.formula.coding import CodedTerm
-from fastols.formula.design import Column, Model, Part
+from fastols.formula.design import Column, Input, Model, Part
 from fastols.formula.syntax import Node
-from fastols.formula.variables import Variable
+from fastols.formula.variables import SumContrast, Variable
 from fastols.inference.coefficients import errors_of
 from fastols.inference.curves import inputs_at
 from fastols.inference.distributions import f_tail, t_quantile
@@ -89,6 +89,9 @@ def _coding(model: Model, factor: Variable) -> Floats:
         for part in coefficient.column:
             if part.input == factor:
                 coding[:, j] = np.arange(len(code)) == code[part.level]
+            elif isinstance(part.input, SumContrast) and part.input.factor == factor:
+                coding[:, j] = 0.0
+                coding[[part.input.code, part.input.last], j] = 1.0, -1.0
     return coding
 
 
@@ -201,6 +204,9 @@ def _along(fitted: Fitted, variable: Variable, rows: Floats) -> tuple[Floats, Fl
 def means(fitted: Fitted, factor: Variable, level: float) -> dict[str, Floats]:
     """The estimated marginal means of a factor, each (models, levels)."""
     mean, error, seen = _along(fitted, factor, _coding(fitted.model, factor))
+    if offset := fitted.model.formula.offset:
+        codes: dict[Input, Floats] = dict.fromkeys(fitted.model.factors, np.zeros((1, 1)))
+        mean += inputs_at(fitted, codes)[offset][:, None]
     mean[~seen] = error[~seen] = np.nan
     half = error * t_quantile(level, fitted.df_test)[:, None]
     return {"mean": mean, "std_error": error, "conf_low": mean - half, "conf_high": mean + half}

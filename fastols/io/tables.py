@@ -2,7 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from fastols.io.known import Known
 from fastols.io.labels import PANDAS_DTYPE, in_own_type, own_type
 
 Table = Any  # A pyarrow.Table, a pandas.DataFrame or a polars.DataFrame.
+Container = Literal["arrow", "pandas", "polars"]
 # In a field's metadata: the field that new data had, before it was converted to suit a model.
 _GIVEN = b"fastols.given"
 _NULLABLE = {"int64": {PANDAS_DTYPE: "Int64"}, "bool": {PANDAS_DTYPE: "boolean"}}

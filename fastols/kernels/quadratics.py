@@ -16,8 +16,9 @@ def wald_statistics(
 ) -> None:
     """For each model, dᵀ(K M Kᵀ)⁻¹d and the number of restrictions, or NaN if it is singular.
 
-    K, the ``loadings`` (q, p), and d, the ``gaps`` (q), are used up. M is the identity if ``meat``
-    is empty. K's rows are made orthonormal first, so that K M Kᵀ is no worse conditioned than M.
+    K, the ``loadings`` (q, p), and d, the ``gaps`` (q), are used up: d ends as the terms whose
+    squares make the sum, in the rows' order. M is the identity if ``meat`` is empty.
+    K's rows are made orthonormal first, so that K M Kᵀ is no worse conditioned than M.
     Rows of zeros, and rows that repeat others, do not count.
     """
     for model in range(len(gaps)):

@@ -15,19 +15,20 @@ from matplotlib.ticker import MaxNLocator
 
 from fastols.errors import DataError, shorten
 from fastols.formula.design import level_label
-from fastols.formula.expressions import NUMERIC
+from fastols.formula.expressions import NUMERIC, require_condition
 from fastols.formula.names import Names
+from fastols.formula.syntax import Node
 from fastols.inference.describing import correlations
 from fastols.io.arrays import canonical, contiguous, kind_of_type
 from fastols.io.printing import within_calendar
-from fastols.io.scans import Wanted
+from fastols.io.scans import Source, Wanted
 from fastols.io.sources import open_source
 from fastols.kernels.compiler import Floats, Ints
 from fastols.machine import default_threads
 from fastols.plots import canvas
 from fastols.plots.canvas import ACCENT, COLOURS, MAIN, MOST_PANELS, label
 from fastols.plots.thinning import bin_edges, box, visible
-from fastols.results.keyed import as_list
+from fastols.results.new_rows import some_rows
 from fastols.rows.data import Data
 from fastols.rows.doubles import doubles
 from fastols.rows.executor import Executor
@@ -43,16 +44,19 @@ class _Column(NamedTuple):
     levels: Sequence[str] | None = None
 
 
-def plot_pairs(data: Any, columns: Any, color: str | None) -> Figure:
+def plot_pairs(source: Source, columns: Any, color: str | None, subset: Node | None) -> Figure:
     """A matrix of each column against each other, with their histograms on its diagonal."""
-    source = open_source(data, [one for one in (*as_list(columns), color) if isinstance(one, str)])
     names = Names(source.names)
     coloured = [] if color is None else names.find_all([color])
     chosen = source.numeric_columns(coloured) if columns is None else names.find_all(columns)
     if not 2 <= len(chosen) <= MOST_PANELS:
         raise DataError(f"pairs draws 2 to {MOST_PANELS} columns, not {len(chosen)}. Name those.")
-    opened = Data.open(source, Wanted(list(dict.fromkeys([*chosen, *coloured]))))
+    read = [*chosen, *coloured, *(subset.columns() if subset else ())]
+    opened = Data.open(source, Wanted(list(dict.fromkeys(read))), subset=subset)
     table = opened.scan.whole(opened.ordered)
+    if subset is not None:
+        require_condition(subset, opened.kinds)
+        table = some_rows(table, opened.block(table).table_rows())
     if not table.num_rows:
         raise DataError("There are no rows to plot.")
     found = [

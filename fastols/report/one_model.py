@@ -73,8 +73,11 @@ def _coefficients(model: OneModel) -> Section:
 
 def _anova(model: OneModel) -> Section:
     if not model.has_classical_errors:
-        reason = "Sums of squares ignore robust errors, so there is no table. Use wald_test(term)."
-        return Section("ANOVA", [reason])
+        tested = {name: title for name, title in _ANOVA.items() if not name.endswith("_sq")}
+        table = cells(model.table(model_tables.anova, 2), tested)
+        return Section(
+            "ANOVA", ["Wald tests of each term, after those that do not contain it.", table]
+        )
     table = cells(model.table(model_tables.anova, 1), _ANOVA)
     return Section("ANOVA", ["Each term is tested after those above it.", table])
 

@@ -30,7 +30,7 @@ FLAGGED_ABOVE = {"max_vif": 5.0, "max_leverage": np.nextafter(1.0, 0.0), "max_co
 FLAGGED_BELOW = {"jarque_bera_p": 0.01, "breusch_pagan_p": 0.01, "reset_p": 0.01}
 
 
-def _cycled(names: Sequence[str], n_models: int) -> Labels:
+def cycled(names: Sequence[str], n_models: int) -> Labels:
     """The same labels for each model. A name that repeats is listed once."""
     place = {name: code for code, name in enumerate(dict.fromkeys(names))}
     codes = np.empty((n_models, len(names)), np.int32)
@@ -75,7 +75,7 @@ def tidy(fitted: Fitted, level: float, terms: Sequence[str] | None) -> Entries:
         picked = [k for k, one in listed if one.name in terms or one.term.label in terms]
     names = np.array(fitted.model.names, object)[picked].tolist()
     columns = {
-        "term": _cycled(names, fitted.size),
+        "term": cycled(names, fitted.size),
         **coefficient_statistics(fitted, STATISTICS, level, picked),
         **{name: values[:, picked] for name, values in fitted.by_coefficient.items()},
         "status": Labels(fitted.status.repeat(len(names)), STATUSES),
@@ -84,7 +84,7 @@ def tidy(fitted: Fitted, level: float, terms: Sequence[str] | None) -> Entries:
 
 
 def with_adjusted(table: pa.Table, method: Adjustment, n_models: int) -> pa.Table:
-    """Add ``p_adjusted`` to the tidy table of some models.
+    """Add ``p_adjusted`` to a table of the coefficients or the terms of some models.
 
     A coefficient that is in every one of several models is a family of tests, and so is the
     intercept. All the others are one family.
@@ -98,6 +98,16 @@ def with_adjusted(table: pa.Table, method: Adjustment, n_models: int) -> pa.Tabl
     )[codes]
     for rows in np.split(stable_order(families), np.unique(np.bincount(families).cumsum())):
         adjusted[rows] = adjust_p_values(p[rows], method)
+    return _beside_p_value(table, adjusted)
+
+
+def with_one_family(table: pa.Table, method: Adjustment) -> pa.Table:
+    """Add ``p_adjusted`` to a table whose rows are all one family of tests."""
+    p = doubles(contiguous(table.column("p_value")))
+    return _beside_p_value(table, adjust_p_values(p, method))
+
+
+def _beside_p_value(table: pa.Table, adjusted: Floats) -> pa.Table:
     names = ["p_adjusted_" if name == "p_adjusted" else name for name in table.column_names]
     table = table if names == table.column_names else table.rename_columns(names)
     return table.add_column(names.index("p_value") + 1, "p_adjusted", to_arrow(adjusted))
@@ -154,7 +164,7 @@ def cov(fitted: Fitted) -> Entries:
         names, covariance(fitted).reshape(fitted.size * len(names), len(names)).T, ["term"]
     )
     return Entries(
-        {"term": _cycled(names, fitted.size), **columns},
+        {"term": cycled(names, fitted.size), **columns},
         len(names),
         fitted.included if fitted.selected else None,
     )
@@ -169,13 +179,13 @@ def _by_term(
         extra = len(labels) - len(fitted.model.terms)
         present = np.pad(sums.included_terms(fitted), ((0, 0), (0, extra)), constant_values=True)
     return Entries(
-        {"term": _cycled(labels, fitted.size), **columns, "df": Whole(columns["df"])},
+        {"term": cycled(labels, fitted.size), **columns, "df": Whole(columns["df"])},
         len(labels),
         present,
     )
 
 
-def anova(fitted: Fitted, kind: int | str) -> Entries:
+def anova(fitted: Fitted, kind: sums.AnovaType) -> Entries:
     """A row for each source of variation."""
     return _by_term(fitted, *sums.anova(fitted, kind), of_terms=kind != "overall")
 

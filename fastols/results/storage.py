@@ -91,6 +91,7 @@ def _footer(catalogue: Catalogue) -> dict[str, Any]:
     return {
         "version": VERSION,
         **{name: getattr(spec, name) for name in (*_PLAIN_OPTIONS, "columns", "roles", "by")},
+        "tables": spec.tables is not None,
         "estimator": spec.estimator.saved(),
         "covariance": spec.covariance.saved(),
         "keys": sorted(spec.wanted.keys),
@@ -221,6 +222,7 @@ def _restore_spec(footer: Mapping[str, Any]) -> Spec:
         schema=schema,
         threads=default_threads(),
         progress=None,
+        tables=footer["container"] if footer.get("tables") else None,
         **{name: footer[name] for name in _PLAIN_OPTIONS},
     )
 

@@ -285,3 +285,15 @@ def test_the_command_scores_rescales_and_adjusts(tmp_path):
     for name in ("predict", "score"):
         expected = getattr(fit, name)(rows, scale="response")
         assert_tables_close(run(name, model, rows, "--scale", "response"), expected)
+
+
+def test_offsets_and_sum_coding():
+    old, new = sample(), sample(1)
+    fit = fastols.ols("y ~ C(f, Sum) * x + offset(z)", old, by="g")
+    twin = fastols.ols("y ~ f * x", old.assign(y=old.y - old.z), by="g")
+    predicted = twin.predict(new).predicted + new.z
+    assert_close(fit.predict(new, columns="predicted").predicted, predicted)
+    assert_close(fit.score(new).rmse, twin.score(new.assign(y=new.y - new.z)).rmse)
+    assert_close(fit.anova(3).f_value, twin.anova(3).f_value)
+    offsets = old.groupby("g").z.mean().to_numpy().repeat(3)
+    assert_close(fit.means("f")["mean"], twin.means("f")["mean"] + offsets)
