@@ -19,7 +19,7 @@ from fastols.kernels.active_set import (
     minimise,
     start,
 )
-from fastols.kernels.compiler import Flags, Floats, Ints, onward, routine
+from fastols.kernels.compiler import Floats, Ints, onward, routine
 from fastols.kernels.simd.layouts import (
     constant,
     dot,
@@ -63,11 +63,13 @@ from fastols.kernels.state import (
     view_state,
 )
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
+from fastols.thresholds import THRESHOLDS
 
-# Along the last axis of ``Paths.summary``. RESIDUAL is the root of the residual sum of squares,
+# Along the last axis of ``Paths.summary``. RESIDUAL and TOTAL are the roots of those sums of squares,
 # NONZERO counts slopes, VIOLATION is of the optimality conditions, and STEEPEST is the largest
 # gradient of a penalised column, in the units of λρ.
-RESIDUAL, NONZERO, DF_MODEL, VIOLATION, STEEPEST = range(5)
+RESIDUAL, TOTAL, NONZERO, VIOLATION, DF_MODEL, STEEPEST = range(6)
+N_SUMMARIES = 6
 # Along the last axis of a cross-validation, with VIOLATION: the folds' weighted mean error, their
 # weighted sum of squares about it, and their weight.
 MEAN_ERROR, SCATTER, FOLD_WEIGHT = range(3)
@@ -75,16 +77,13 @@ MEAN_ERROR, SCATTER, FOLD_WEIGHT = range(3)
 # Along ``_Scratch.basis``. Column j enters as (xⱼ − origin) · scale, with a mean square of 1 or 0.
 # Its coefficient βⱼ then has the penalties λρ·L1_FACTOR·|βⱼ| and ½λ(1 − ρ)·L2_FACTOR·βⱼ².
 _SHIFT, _OFFSET, _SCALE, _L1_FACTOR, _L2_FACTOR = range(5)
-_WIDEST_ACROSS = (
-    40  # Beyond it, one model gains more from updating its factor than eight do from lanes.
-)
 
 
 class Objective(NamedTuple):
     """What to minimise, but for λ."""
 
     columns: Ints  # (p + 1): as for the solver, with -1 for the intercept and the response last.
-    penalised: Flags  # (p)
+    factors: Floats  # (p): each sⱼ if they are not to be standardised, or 0 for no penalty.
     lower: Floats  # (p)
     upper: Floats  # (p)
     l1_ratio: float
@@ -94,13 +93,13 @@ class Objective(NamedTuple):
 class Paths(NamedTuple):
     """The fits of many models, each under several penalties."""
 
-    summary: Floats  # (models, penalties, 5)
+    summary: Floats  # (models, penalties, N_SUMMARIES)
     estimate: Floats  # (models, penalties, p). It and DF_MODEL are filled only if it has space.
 
     @classmethod
     def empty(cls, models: int, penalties: int, p: int) -> "Paths":
         """Space for results; with a ``p`` of 0, for their summaries alone."""
-        return cls(np.empty((models, penalties, 5)), np.empty((models, penalties, p)))
+        return cls(np.empty((models, penalties, N_SUMMARIES)), np.empty((models, penalties, p)))
 
 
 class _Scratch(NamedTuple):
@@ -129,7 +128,7 @@ def cross_validate(
     """Score each fold of each model by the fits to its other folds, along the model's path.
 
     Model m has the folds from ``starts[m]`` up to ``starts[m + 1]``: whole numbers, as doubles.
-    Its residuals are measured in ``units[m]``. ``out`` is (models, penalties, 5).
+    Its residuals are measured in ``units[m]``. ``out`` is (models, penalties, N_SUMMARIES).
     """
     across, *scratch = _new_scratch(folds, objective, Paths(out, out[:, :, :0]))
     spare = folds.buffers(across, int(np.diff(starts).max(initial=0)) + 2)
@@ -140,7 +139,7 @@ def _new_scratch(
     states: State, objective: Objective, out: Paths
 ) -> tuple[bool, _Scratch, Programme]:
     p, width = len(objective.lower), states.triangle.shape[1]
-    across = width <= _WIDEST_ACROSS
+    across = width <= THRESHOLDS.widest_penalised_across
     shapes = (out.summary.shape[1],), (5, p + 1), (p + 1, width + 1), (states.moments.shape[2] + 1,)
     scratch = new_buffers(across, *shapes, out.summary.shape[1:], out.estimate.shape[1:])
     gram, vectors, factor = new_buffers(across, (p + 1, p + 1), (N_VECTORS, p), (p, p))
@@ -166,14 +165,14 @@ def solve_paths(
         models = minimum(positions(first, like), len(penalties) - 1)  # The last fills spare lanes.
         gather_state(states, models, state)
         gather(penalties, models, scratch.penalties)
-        _pose(state, objective, scratch, programme)
+        s_y, root_weight = _pose(state, objective, scratch, programme), sqrt(state.counts[WEIGHT])
         for k in range(len(scratch.penalties)):
             summary = scratch.summary[k]
             summary[VIOLATION] = _solve(objective, scratch, programme, k)
-            length = sqrt(_mean_square(objective.columns, scratch, v[BETA])) * sqrt(
-                state.counts[WEIGHT]
+            rms = (
+                sqrt(_mean_square(objective.columns, scratch, v[BETA])) / scratch.basis[_SCALE, -1]
             )
-            summary[RESIDUAL] = length / scratch.basis[_SCALE, -1]
+            summary[RESIDUAL], summary[TOTAL] = rms * root_weight, s_y * root_weight
             summary[NONZERO] = summary[STEEPEST] = constant(0.0, like)
             for j in range(first_slope, v.shape[1]):
                 factor = scratch.basis[_L1_FACTOR, j]
@@ -289,7 +288,8 @@ def _spread(state: State, j: int) -> tuple[Vector, Vector]:
 
 
 @routine
-def _choose_basis(state: State, objective: Objective, basis: Vectors) -> None:
+def _choose_basis(state: State, objective: Objective, basis: Vectors) -> Vector:
+    """Centre and scale the columns, and weigh their penalties. Returns s_y."""
     columns, p, centred = objective.columns, len(objective.lower), _is_centred(objective)
     zero = s_y = constant(0.0, basis)
     for k in range(p, -1, -1):
@@ -303,12 +303,14 @@ def _choose_basis(state: State, objective: Objective, basis: Vectors) -> None:
         basis[_SCALE, k] = where(size > 0.0, 1.0 / size, 1.0 if k == p else 0.0)
         if k == p:
             s_y = deviation if columns[0] < 0 else size
-            s_y = where(s_y > 0.0, s_y, 1.0 / basis[_SCALE, p])
-        elif objective.penalised[k]:
+        elif objective.factors[k] > 0.0:
             basis[_SCALE, k] = where(deviation > 0.0, basis[_SCALE, k], 0.0)
-            ratio = basis[_SCALE, k] * deviation if objective.standardize else basis[_SCALE, k]
+            ratio = basis[_SCALE, k] * (
+                deviation if objective.standardize else zero + objective.factors[k]
+            )
             basis[_L1_FACTOR, k] = ratio * basis[_SCALE, p]
-            basis[_L2_FACTOR, k] = ratio / s_y * ratio
+            basis[_L2_FACTOR, k] = ratio / where(s_y > 0.0, s_y, 1.0) * ratio
+    return s_y
 
 
 @routine
@@ -326,11 +328,11 @@ def _load_root(state: State, columns: Ints, scratch: _Scratch) -> None:
 
 
 @routine
-def _pose(state: State, objective: Objective, scratch: _Scratch, programme: Programme) -> None:
-    """Set up a state's quadratic programme, but for its penalties."""
+def _pose(state: State, objective: Objective, scratch: _Scratch, programme: Programme) -> Vector:
+    """Set up a state's quadratic programme, but for its penalties. Returns s_y."""
     columns, root, p = objective.columns, scratch.root, len(objective.lower)
     gram, v = programme.gram, programme.vectors
-    _choose_basis(state, objective, scratch.basis)
+    s_y = _choose_basis(state, objective, scratch.basis)
     _load_root(state, columns, scratch)
     for j in range(p):
         for first in range(j, p + 1, 4):
@@ -342,6 +344,7 @@ def _pose(state: State, objective: Objective, scratch: _Scratch, programme: Prog
         v[LOWER, j] = where(scale > 0.0, objective.lower[j] * per_unit, 0.0)
         v[UPPER, j] = where(scale > 0.0, objective.upper[j] * per_unit, 0.0)
     start(programme)
+    return s_y
 
 
 @routine

@@ -28,7 +28,7 @@ def states_of(*some):
 
 def objective_of(problem):
     p, lead = problem.x.shape[1], int(problem.intercept)
-    parts = (False, problem.penalised), (-np.inf, problem.lower), (np.inf, problem.upper)
+    parts = (0.0, problem.penalised), (-np.inf, problem.lower), (np.inf, problem.upper)
     arrays = [np.concatenate([np.full(lead, first), np.full(p, rest)]) for first, rest in parts]
     return Objective(np.arange(-lead, p + 1), *arrays, problem.l1_ratio, problem.standardize)
 
@@ -115,7 +115,7 @@ def test_cross_validation_equals_refitting_without_each_fold(p, intercept):
     path, pairs = np.geomspace(2, 0.01, 6), list(zip(some, deals, strict=True))
     folds = states_of(*(rows_of(one, deal == f) for one, deal in pairs for f in np.unique(deal)))
     starts = np.cumsum([0.0, *(deal.max() + 1 for deal in deals)])
-    out = np.empty((9, 6, 5))
+    out = np.empty((9, 6, penalties.N_SUMMARIES))
     cross_validate(folds, starts, objective_of(some[0]), np.tile(path, (9, 1)), np.ones(9), out)
     for (one, deal), scores in zip(pairs, out, strict=True):
         errors, weights = [], np.bincount(deal, one.w)
