@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from fastols.errors import DataError, shorten
 from fastols.estimators.box import OPTIMAL
 from fastols.estimators.family import Family
 from fastols.estimators.fitted import Fitted
@@ -40,6 +41,11 @@ class CrossValidated(Penalised):
     }
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
+        if self.folds in spec.by:
+            raise DataError(
+                f"The column of folds, {shorten(self.folds)}, is also in by=, so no group has two. "
+                "Leave it out of one."
+            )
         if data.scan.table is None and not (self.columns and data.source.rereadable):
             data = replace(data.holding(data.scan.whole(data.ordered)), ordered=data.ordered)
         families, _ = reduce_formulas(spec, data, executor)

@@ -15,6 +15,7 @@ from fastols.groups.keys import Keys
 from fastols.groups.runs import Runs, stable_order
 from fastols.kernels.compiler import Flags, Ints
 from fastols.kernels.folds import add_to_hashes
+from fastols.kernels.simd.vectors import LANES
 from fastols.machine import check_memory
 from fastols.rows.blocks import Block
 from fastols.rows.data import Data
@@ -24,8 +25,9 @@ from fastols.rows.loader import Loaded
 from fastols.rows.scattered import sorted_blocks
 from fastols.states.reduce import Plan, blocks_for, in_jobs, reduce_rows
 from fastols.states.states import Triangles, bytes_a_state
+from fastols.thresholds import THRESHOLDS
 
-_PIECE_BYTES, _PIECE_CELLS = 2**22, 2**19  # Of the states, and of the rows, that one task takes.
+_PIECE_CELLS = 2**19  # Bounds the copies that a task makes of its rows.
 
 
 class Folds(NamedTuple):
@@ -55,7 +57,9 @@ def _without_fold(keys: Keys) -> Keys:
 def _models_a_piece(plan: Plan, n_folds: int) -> int:
     bytes_each = bytes_a_state(plan.loader.shape)
     check_memory(2 * n_folds, 4 * bytes_each, "folds")
-    return max(1, _PIECE_BYTES // (max(n_folds, 1) * bytes_each) // 8 * 8)
+    fitting = THRESHOLDS.fold_bytes // (max(n_folds, 1) * bytes_each)
+    across = plan.loader.shape.width <= THRESHOLDS.widest_penalised_across
+    return max(LANES if across else 1, fitting // LANES * LANES)
 
 
 def named_folds(data: Data, executor: Executor, plan: Plan, keys: Keys, column: str) -> Pieces:

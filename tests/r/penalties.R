@@ -36,8 +36,9 @@ fit_group <- function(data, formula, l1_ratio = 1, standardize = TRUE, unpenaliz
   )
   estimates <- unname(t(as.matrix(coef(cv$glmnet.fit))))
   if (!intercept) estimates <- estimates[, -1]
+  n_nonzero <- unname(colSums(abs(as.matrix(cv$glmnet.fit$beta)) > 1e-9))  # It leaves rounding at the top.
   list(
-    penalty = penalty[shown], estimates = estimates[shown, ], n_nonzero = unname(cv$nzero[shown]),
+    penalty = penalty[shown], estimates = estimates[shown, ], n_nonzero = n_nonzero[shown],
     cv_rmse = sqrt(cv$cvm[shown]), cv_mse_std_error = cv$cvsd[shown],
     cv = list(penalty = penalty[cv$index[1]], estimates = estimates[cv$index[1], ]),
     cv_1se = list(penalty = penalty[cv$index[2]], estimates = estimates[cv$index[2], ])
