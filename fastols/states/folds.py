@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +23,11 @@ from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded
-from fastols.rows.scattered import sorted_blocks
 from fastols.states.reduce import Plan, blocks_for, in_jobs, reduce_rows
 from fastols.states.states import Triangles, bytes_a_state
 from fastols.thresholds import THRESHOLDS
 
-_PIECE_CELLS = 2**19  # Bounds the copies that a task makes of its rows.
+_PIECE_CELLS = 2**21  # Bounds the copies that a task makes of its rows.
 
 
 class Folds(NamedTuple):
@@ -83,13 +83,17 @@ def named_folds(data: Data, executor: Executor, plan: Plan, keys: Keys, column: 
 
 def dealt_folds(data: Data, plan: Plan, keys: Keys, model: Model, n_folds: int) -> Pieces:
     """Order each group's usable rows by a hash of the model's values, and deal them in turn."""
-    n_rows, design, index = data.scan.n_rows or 0, plan.design, GroupIndex(keys)
-    jobs = in_jobs(range(design.n_variants))
-    by_states = _models_a_piece(plan, min(n_folds, n_rows)) * n_rows // max(keys.size, 1)
-    size = max(1, min(by_states // len(jobs[0]), _PIECE_CELLS // len(design.inputs)))
+    design, index = plan.design, GroupIndex(keys)
+    whole, jobs = data.block(data.scan.whole().combine_chunks()), in_jobs(range(design.n_variants))
+    starts = whole.runs.starts
+    n_folds = min(n_folds, np.diff(starts).max(initial=1))
+    step = max(1, _models_a_piece(plan, n_folds) // len(jobs[0]))
+    # A piece ends after so many groups, or sooner if their rows are many.
+    by_rows = starts.searchsorted(np.arange(0, whole.size, _PIECE_CELLS // len(design.inputs)))
+    cuts = np.unique([*range(0, len(starts) - 1, step), *by_rows, len(starts) - 1]).tolist()
 
-    def piece(make: Callable[[], Block], variants: range) -> Folds:
-        block = make()
+    def piece(first: int, stop: int, variants: range) -> Folds:
+        block = whole.between(first, stop)
         inputs, groups = Inputs(block, design.levels), index.find(block.runs.keys).astype(np.int64)
         counts, states = [], []
         for variant in variants:
@@ -100,8 +104,8 @@ def dealt_folds(data: Data, plan: Plan, keys: Keys, model: Model, n_folds: int) 
         every = np.concatenate(counts)
         return Folds(models[every > 0], every[every > 0], Triangles.side_by_side(states, 1))
 
-    for amount, make in sorted_blocks(data.scan, max(n_rows, 1), size, data.block, 1):
-        yield from ((amount * len(job), partial(piece, make, job)) for job in jobs)
+    for (first, stop), job in product(pairwise(cuts), jobs):
+        yield (starts[stop] - starts[first]) * len(job), partial(piece, first, stop, job)
 
 
 def _deal(block: Block, hashes: Ints, usable: Flags, n_folds: int) -> tuple[Block, Ints]:
@@ -127,7 +131,7 @@ def _hash_rows(inputs: Inputs, model: Model, variant: int) -> tuple[Ints, Flags]
     design, size = model.design, inputs.block.size
     hashes, usable = np.zeros(size, np.int64), np.ones(size, np.bool_)
     weights = [design.weights] if design.weights else []
-    used = (*model.inputs, model.formula.response.expression, *weights)
+    used = (*model.inputs, model.response[0].input, *weights)
     for value in {part for one in used for part in _unlearnt(one, model, variant)}:
         values = inputs[value]
         if isinstance(value, Variable):  # A level's code depends on the other groups' levels.
