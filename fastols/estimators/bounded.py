@@ -24,7 +24,8 @@ from fastols.estimators.status import (
 from fastols.formula.design import Model
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Flags, Floats, Ints
-from fastols.kernels.penalties import TOTAL, VIOLATION, Objective
+from fastols.kernels.objective import Objective
+from fastols.kernels.penalties import TOTAL, VIOLATION
 from fastols.kernels.threads import over_ranges
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
 from fastols.rows.data import Data
@@ -39,8 +40,8 @@ class Bounded(Estimator):
 
     kind = "bounded"
     refusals: ClassVar = {
-        name: f"A fit with bounds has no {name}, which refits its terms without them. Leave out bounds=."
-        for name in ("anova", "vif", "shrink")
+        name: f"{name!r} rests on a fit with no bounds. Leave out bounds=."
+        for name in ("anova", "vif", "diagnose", "shrink")
     }
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
@@ -51,9 +52,8 @@ class Bounded(Estimator):
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
         plain = least_squares(family, model, spec.min_obs, executor.threads)
         lower, upper = box_of(self.bounds, model)
-        objective = Objective(
-            np.array(model.positions), np.zeros(len(lower)), lower, upper, 1.0, True
-        )
+        columns, no_penalty = np.array(model.positions), np.zeros(len(lower))
+        objective = Objective(columns, no_penalty, lower, upper, 1.0, True)
         found = solve_in_box(family.states, objective, np.zeros((plain.size, 1)), executor.threads)
         summary, values = found.summary[:, 0], found.estimate[:, 0]
         held = _at_bounds(plain, values, lower, upper)
@@ -62,17 +62,12 @@ class Bounded(Estimator):
             # Correlations have half the digits of R, and may have left one free that should not be.
             if not (outside := (fitted.estimate < lower) | (fitted.estimate > upper)).any():
                 break
-            held, values = (
-                held | outside,
-                np.where(outside, fitted.estimate.clip(lower, upper), values),
-            )
-        status = _status(plain, fitted)
-        status[plain.has_estimates & held.any(axis=1) & ~(summary[:, VIOLATION] <= OPTIMAL)] = (
-            NOT_CONVERGED
-        )
-        return _finished(
-            replace(fitted, status=status, hidden=_hidden(plain, fitted)), summary[:, TOTAL]
-        )
+            values = np.where(outside, fitted.estimate.clip(lower, upper), values)
+            held |= outside
+        stuck = plain.has_estimates & held.any(axis=1) & ~(summary[:, VIOLATION] <= OPTIMAL)
+        status = np.where(stuck, NOT_CONVERGED, _status(plain, fitted))
+        fitted = replace(fitted, status=status, hidden=_hidden(plain, fitted))
+        return _finished(fitted, summary[:, TOTAL])
 
 
 def _at_bounds(plain: Fitted, values: Floats, lower: Floats, upper: Floats) -> Flags:
@@ -142,19 +137,11 @@ def _hidden(plain: Fitted, fitted: Fitted) -> Flags | None:
 
 def _finished(fitted: Fitted, total_norm: Floats) -> Fitted:
     """With no numbers for a model that failed, and R² about the response's own mean."""
-    for values in (
-        fitted.estimate,
-        fitted.unit_error,
-        fitted.rank,
-        fitted.residual_norm,
-        fitted.df_resid,
-    ):
-        values[~fitted.has_estimates] = np.nan
-    model, first = fitted.model, int(fitted.model.formula.intercept)
-    sigma, share = (
-        fitted.residual_norm / np.sqrt(fitted.df_resid),
-        (fitted.residual_norm / total_norm) ** 2,
-    )
+    failed, model = ~fitted.has_estimates, fitted.model
+    fitted.estimate[failed] = fitted.unit_error[failed] = np.nan
+    fitted.rank[failed] = fitted.df_resid[failed] = fitted.residual_norm[failed] = np.nan
+    sigma = fitted.residual_norm / np.sqrt(fitted.df_resid)
+    share, first = (fitted.residual_norm / total_norm) ** 2, int(model.formula.intercept)
     statistics = {
         "r_squared": 1 - share,
         "adj_r_squared": 1 - share * (fitted.nobs - first) / fitted.df_resid,

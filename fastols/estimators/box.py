@@ -11,7 +11,8 @@ import numpy as np
 from fastols.errors import DataError, shorten, suggest
 from fastols.formula.design import Model
 from fastols.kernels.compiler import Flags, Floats
-from fastols.kernels.penalties import Objective, Paths, fit_paths
+from fastols.kernels.objective import Objective
+from fastols.kernels.penalties import Paths, fit_paths
 from fastols.kernels.threads import over_ranges
 from fastols.states.states import Triangles
 
@@ -91,13 +92,8 @@ def solve_in_box(
         own = Paths(out.summary[some], out.estimate[some])
         fit_paths(states.take(some).packed, objective, penalties[some], own)
 
-    over_ranges(solve_some, size, path_cost(p, length), threads)
+    over_ranges(solve_some, size, (50 + p**2 + p**3 / 100) * (4 + length), threads)
     return out
-
-
-def path_cost(p: int, length: int) -> float:
-    """About how many nanoseconds one model's path takes."""
-    return (50 + p**2 + p**3 / 100) * (4 + length)
 
 
 def lift_at_means(model: Model, states: Triangles, estimate: Floats) -> Floats:

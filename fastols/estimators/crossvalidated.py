@@ -19,6 +19,7 @@ from fastols.formula.design import Model
 from fastols.groups.keys import Keys
 from fastols.kernels import penalties
 from fastols.kernels.compiler import Floats, Indices
+from fastols.kernels.objective import Objective
 from fastols.machine import check_memory
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor
@@ -91,7 +92,7 @@ class _Scores:
     They are in a ``unit`` of the response's own size, so that their squares stay in range.
     """
 
-    def __init__(self, states: Triangles, objective: penalties.Objective, path: Floats) -> None:
+    def __init__(self, states: Triangles, objective: Objective, path: Floats) -> None:
         self.objective, self.path = objective, path
         response = objective.columns[-1]
         peak = np.maximum(-states.low[:, response], states.high[:, response])

@@ -25,7 +25,8 @@ from fastols.estimators.tolerance import column_tolerance
 from fastols.formula.design import Model
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Floats, Indices, Ints
-from fastols.kernels.penalties import DF_MODEL, RESIDUAL, STEEPEST, TOTAL, VIOLATION, Objective
+from fastols.kernels.objective import Objective
+from fastols.kernels.penalties import DF_MODEL, RESIDUAL, STEEPEST, TOTAL, VIOLATION
 from fastols.machine import check_memory
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor
@@ -57,7 +58,7 @@ class Penalised(Estimator):
             "design. Use ols() for those.",
         ),
         **{
-            name: f"A penalised fit has no {name}, which rests on least squares. Use ols() for that."
+            name: f"{name!r} rests on least squares, so a penalised fit lacks it. Use ols()."
             for name in _OF_LEAST_SQUARES
         },
         "shrink": "Cannot pool a penalised fit, which is shrunk already. Pool a fit from ols().",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.kernels.compiler import Ints, onward, routine
-from fastols.kernels.simd.layouts import constant, dot, n_models
+from fastols.kernels.simd.layouts import constant, copy_array, dot, n_models
 from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
@@ -125,6 +125,13 @@ def minimise(programme: Programme) -> Vector:
 def _update_gradient(programme: Programme) -> None:
     """c − Gβ, from scratch, so that each step also corrects the rounding of those before it."""
     gram, v, p = programme.gram, programme.vectors, len(programme.rows)
+    if n_models(v) == 1:  # A wide model is often sparse, so go by columns and skip the zeros.
+        copy_array(v[GRADIENT], gram[p, :p])
+        for j in range(p):
+            beta, column, gradient = 0.0 - v[BETA, j], gram[j], v[GRADIENT]
+            for i in onward(0, p if anywhere(beta != 0.0) else 0):
+                gradient[i] = muladd(column[i], beta, gradient[i])
+        return
     for first in range(0, p, 4):
         products = four_dots(gram[:p], first, v[BETA], p)
         for a in range(4):

@@ -63,6 +63,9 @@ def test_a_coefficient_held_at_zero_is_as_if_left_out():
         without = fastols.ols("y ~ x0 + x2", data, vcov=vcov)
         assert_tables_close(fit.glance(), without.glance())
         assert_tables_close(fit.augment(), without.augment())
+    for call in (fit.vif, fit.diagnose, fit.anova):
+        with pytest.raises(fastols.DataError, match="no bounds"):
+            call()
 
 
 def test_a_name_beats_a_term_which_beats_a_pattern():

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
 from fastols.kernels import penalties
-from fastols.kernels.penalties import Objective, Paths, cross_validate, fit_paths
+from fastols.kernels.objective import Objective
+from fastols.kernels.penalties import Paths, cross_validate, fit_paths
 from fastols.kernels.state import HIGH, LOW, NOBS, SHIFT, WEIGHT, State
 from tests.penalties import Problem, problems
 from tests.support import assert_close
