@@ -6,6 +6,7 @@ from types import ModuleType
 from fastols.api.descriptive import corr, describe, pairs
 from fastols.api.fit import Fit, combine, load
 from fastols.api.options import make_formula
+from fastols.api.penalised import lasso, ridge
 from fastols.api.regression import compare, ols, select_terms
 from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
@@ -28,10 +29,12 @@ __all__ = [
     "compare",
     "corr",
     "describe",
+    "lasso",
     "load",
     "make_formula",
     "ols",
     "pairs",
+    "ridge",
     "rolling",
     "select_terms",
 ]

@@ -18,6 +18,7 @@ class Thresholds:
     short_run: int = 48  # Rows, up to which runs are taken eight at a time.
     worth_compiling: int = 256  # Fewer short runs among long ones do not repay their own kernel.
     widest_across: int = 200  # Eight triangles of more columns would not stay in the cache.
+    widest_penalised_across: int = 40  # A wider model gains more from updating its own factor.
 
     # Merging.
     pending_bytes: int = 2**23  # Of states, or of clusters' scores, held before they are merged.
@@ -27,6 +28,9 @@ class Thresholds:
     max_error_bound: float = 2.0**17  # Roundings, above which estimates are refined.
     aside_share: float = 1 / 16  # Of all rows: doubtful groups with no more are held in memory.
     aside_cells: int = 2**22
+
+    # Cross-validation.
+    fold_bytes: int = 2**22  # Of the folds' states that one task takes.
 
     # Windows.
     chunk_bytes: int = 2**23  # Of states, which then stay in the cache from one step to the next.

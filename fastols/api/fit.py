@@ -18,7 +18,7 @@ from fastols.inference.multiplicity import Adjustment
 from fastols.inference.scales import Scale
 from fastols.io.tables import Container, Table, export
 from fastols.report import printed
-from fastols.results import forecasts, merging, model_tables, questions, row_tables
+from fastols.results import forecasts, merging, model_tables, paths, questions, row_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.keyed import as_list
 from fastols.results.prediction import Interval, read_request
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Names = str | Sequence[str] | None
-PlotKind = Literal["diagnostics", "fit", "vif", "coef"]
+PlotKind = Literal["diagnostics", "fit", "vif", "coef", "path"]
 _ADJUSTMENTS = (None, *get_args(Adjustment))
 
 
@@ -115,9 +115,8 @@ class Fit:
         return self._table(model_tables.cov)
 
     def _augmenter(self, columns: Names, keep: Names) -> row_tables.Stream:
-        wanted = (
-            row_tables.DEFAULT_COLUMNS if columns is None else list(dict.fromkeys(as_list(columns)))
-        )
+        usual = [one for one in row_tables.DEFAULT_COLUMNS if not self._catalogue.spec.refusal(one)]
+        wanted = usual if columns is None else list(dict.fromkeys(as_list(columns)))
         if not wanted:
             raise DataError("Name at least one column, or leave out columns= for the usual ones.")
         for name in wanted:
@@ -255,6 +254,10 @@ class Fit:
         """Each model as text, such as ``y = 6.211 + 1.033 x``."""
         return self._table(model_tables.equation, min(check_count("digits", digits), 17))
 
+    def path(self) -> Table:
+        """For ``lasso`` and ``ridge``: each model's size and cross-validated error at 100 penalties."""
+        return self._table(paths.path, paths.penalised_estimator(self._catalogue))
+
     def with_rows(self, more: Any, batch: str | None = None) -> "Fit":
         """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay.
 
@@ -290,7 +293,7 @@ class Fit:
         """A Matplotlib figure. Needs the extra ``[plot]``.
 
         For one model, ``kind`` is ``"diagnostics"`` (the default), ``"fit"``, ``"vif"`` or ``"coef"``.
-        For many it is ``"coef"``: the estimates across them.
+        A penalised one has ``"path"``. For many it is ``"coef"``: the estimates across them.
         """
         from fastols.plots.kinds import plot
 

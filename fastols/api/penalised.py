@@ -11,6 +11,7 @@ from fastols.errors import DataError, check_count, shorten
 from fastols.estimators.box import Bounds, read_bounds
 from fastols.estimators.crossvalidated import CrossValidated, Rule
 from fastols.estimators.penalised import Penalised
+from fastols.io.tables import Container
 from fastols.results.keyed import as_list
 
 Penalty = float | Sequence[float] | Rule
@@ -32,6 +33,7 @@ def lasso(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> Fit:
     """Fit a lasso or an elastic net to each group of rows, with glmnet's objective.
 
@@ -48,7 +50,7 @@ def lasso(
     """
     estimator = read_penalised(penalty, l1_ratio, folds, standardize, unpenalized, bounds)
     options = by, weights, subset, min_obs, threads, progress
-    return fit_spec(*prepare(formula, data, *options, estimator))
+    return fit_spec(*prepare(formula, data, *options, estimator, tables=tables))
 
 
 def ridge(
@@ -66,11 +68,12 @@ def ridge(
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    tables: Container | None = None,
 ) -> Fit:
     """Fit a ridge regression to each group of rows: ``lasso`` with an ``l1_ratio`` of 0."""
     estimator = read_penalised(penalty, 0.0, folds, standardize, unpenalized, bounds)
     options = by, weights, subset, min_obs, threads, progress
-    return fit_spec(*prepare(formula, data, *options, estimator))
+    return fit_spec(*prepare(formula, data, *options, estimator, tables=tables))
 
 
 def read_penalised(

@@ -8,6 +8,8 @@ import numpy as np
 from fastols.api.fit import Fit, fit_spec
 from fastols.api.options import By, formula_texts, prepare, refuse_each
 from fastols.errors import DataError, FormulaError, check_choice, check_count
+from fastols.estimators.bounded import Bounded
+from fastols.estimators.box import Bounds, read_bounds
 from fastols.estimators.covariance import Covariance, read_covariance
 from fastols.estimators.ols import Ols
 from fastols.estimators.subsets import MAX_TOP, Criterion, SearchMethod, Subsets
@@ -24,6 +26,7 @@ def ols(
     weights: str | None = None,
     subset: str | None = None,
     vcov: str | Covariance = "classical",
+    bounds: Bounds | None = None,
     min_obs: int | None = None,
     threads: int | None = None,
     progress: bool | None = None,
@@ -39,13 +42,15 @@ def ols(
         subset: A condition that rows must meet, as in ``"sales > 0 & region != 'test'"``.
         vcov: ``"classical"``, ``"HC0"`` to ``"HC3"``, a ``Cluster``, ``NeweyWest`` or ``DriscollKraay``,
             or a spelling of one such as ``"cluster:firm"``.
+        bounds: Limits for coefficients, by name or pattern, as in ``{"*": (0, None)}``.
         min_obs: A group with fewer usable rows gets no estimates.
         threads: By default, the cores that this process may use. Results do not depend on it.
         progress: Whether to show a bar. By default, on a terminal after two seconds.
         tables: ``"arrow"``, ``"pandas"`` or ``"polars"``. By default, tables come out as they came in.
     """
     options = by, weights, subset, min_obs, threads, progress
-    spec, rows = prepare(formula, data, *options, Ols(), read_covariance(vcov), tables=tables)
+    estimator = Bounded(limits) if (limits := read_bounds(bounds)) else Ols()
+    spec, rows = prepare(formula, data, *options, estimator, read_covariance(vcov), tables=tables)
     return fit_spec(spec, rows)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastols.api.penalised import lasso
 from fastols.api.regression import ols, select_terms
 from fastols.api.windows import rolling
 from fastols.estimators.robust import Cluster
@@ -41,6 +42,8 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: select_terms("y ~ x + z", _ROWS, method="both"),
     lambda: rolling("y ~ x", _ROWS, window="9i", order_by="t", min_obs=5),
     lambda: rolling("y ~ x", _ROWS, window=None, order_by="t", min_obs=5),
+    lambda: lasso("y ~ X", {"y": _y[:9], "X": np.ones((9, 2))}),
+    lambda: lasso("y ~ X", {"y": _y[:9], "X": np.ones((9, THRESHOLDS.widest_penalised_across))}),
 ]
 
 

@@ -17,6 +17,7 @@ from fastols.cli.options import (
     option,
     with_groups,
 )
+from fastols.cli.penalties import Bound, Penalising, parse_bounds
 from fastols.errors import check_choice
 from fastols.estimators.covariance import Covariance
 from fastols.estimators.subsets import Criterion, SearchMethod
@@ -59,10 +60,42 @@ def _options(
 @app.command()
 @with_groups
 def fit(
-    rows: Input, formula: Formula, fitting: Fitting, delivery: Delivery, vcov: Vcov = "classical"
+    rows: Input,
+    formula: Formula,
+    fitting: Fitting,
+    delivery: Delivery,
+    vcov: Vcov = "classical",
+    bound: Bound = None,
 ) -> None:
     """Fit a model for each group. Prints a summary, unless given --table or -o (tidy by default)."""
-    delivery.run(partial(fastols.ols, formula, vcov=vcov), rows, fitting)
+    delivery.run(
+        partial(fastols.ols, formula, vcov=vcov, bounds=parse_bounds(bound)), rows, fitting
+    )
+
+
+@app.command()
+@with_groups
+def lasso(
+    rows: Input,
+    formula: Formula,
+    fitting: Fitting,
+    delivery: Delivery,
+    penalising: Penalising,
+    l1_ratio: Annotated[float, option("From 0 (ridge) to 1 (lasso).", metavar="SHARE")] = 1.0,
+) -> None:
+    """Fit a lasso or an elastic net for each group, by default at its cross-validated penalty."""
+    delivery.run(
+        partial(fastols.lasso, formula, l1_ratio=l1_ratio, **penalising.options), rows, fitting
+    )
+
+
+@app.command()
+@with_groups
+def ridge(
+    rows: Input, formula: Formula, fitting: Fitting, delivery: Delivery, penalising: Penalising
+) -> None:
+    """Fit a ridge regression for each group, by default at its cross-validated penalty."""
+    delivery.run(partial(fastols.ridge, formula, **penalising.options), rows, fitting)
 
 
 @app.command()

@@ -50,6 +50,7 @@ class Fitted:
     hidden: Flags | None = (
         None  # Estimates that predictions use, but that the rows do not identify.
     )
+    held: Flags | None = None  # Estimates that are fixed at a bound, and so have no error.
     lift: Floats | None = None  # The fitted value at the means, less the response's; by default 0.
 
     counts: Mapping[str, Floats] = field(default_factory=dict)  # Whole numbers for ``glance``.
@@ -115,6 +116,11 @@ class Fitted:
         """The columns that are neither aliased nor left out."""
         return ~np.isnan(self.estimate)
 
+    @property
+    def free(self) -> Flags:
+        """The kept columns that are not held at a bound."""
+        return self.kept if self.held is None else self.kept & ~self.held
+
     def reported(self, values: Floats) -> Floats:
         """Something of each coefficient as users see it: per day, and null where hidden."""
         if any(unit != 1 for unit in self.model.units):
@@ -124,8 +130,9 @@ class Fitted:
     @cached_property
     def detail(self) -> Solution:
         """The least-squares solution of the states, with its effects and R⁻¹."""
+        solved = self.selection if self.held is None else ~self.held
         return self.states.solve(
-            self.model.positions, self.tolerance, self.threads, self.selection, detailed=True
+            self.model.positions, self.tolerance, self.threads, solved, detailed=True
         )
 
     @property
@@ -141,7 +148,7 @@ class Fitted:
 
     def centred(self, root: Floats) -> Floats:
         """Restate a root, in place, for the columns less their means, if there is an intercept."""
-        if self.model.formula.intercept and self.root is None:
+        if self.model.formula.intercept and self.root is None and self.lift is None:
             root[:, 0, 1:] = 0.0  # What the line below gives, but exactly.
         elif self.model.formula.intercept:
             means = self.states.means[:, self.model.positions[1:-1]]

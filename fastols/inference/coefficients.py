@@ -34,7 +34,7 @@ def standard_errors(fitted: Fitted) -> Floats:
     """(models, coefficients), as users see them."""
     if fitted.meat is None:
         return fitted.reported(fitted.unit_error * fitted.scale[:, None])
-    return fitted.reported(np.where(fitted.kept, errors_of(fitted, fitted.root_covariance), np.nan))
+    return fitted.reported(np.where(fitted.free, errors_of(fitted, fitted.root_covariance), np.nan))
 
 
 def covariance(fitted: Fitted) -> Floats:

@@ -28,8 +28,9 @@ def f_value(fitted: Fitted) -> Floats:
         return (fitted.explained_norm / fitted.scale) ** 2 / fitted.df_model
     # R is triangular, so the slopes are all zero just if their effects are.
     first = int(fitted.model.formula.intercept)
-    loadings = fitted.kept[:, first:, None] * np.eye(fitted.kept.shape[1])[first:]
-    return joint_f(fitted, loadings, fitted.detail.effects[:, first:] * fitted.kept[:, first:])[0]
+    loadings = fitted.free[:, first:, None] * np.eye(fitted.free.shape[1])[first:]
+    f, _ = joint_f(fitted, loadings, fitted.detail.effects[:, first:] * fitted.free[:, first:])
+    return np.where(np.isnan(fitted.explained_norm), np.nan, f)
 
 
 def log_likelihood(fitted: Fitted) -> Floats:

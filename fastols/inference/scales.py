@@ -7,11 +7,11 @@ import numpy as np
 
 from fastols.errors import DataError, shorten
 from fastols.formula.expressions import literal
+from fastols.formula.functions import function_of
 from fastols.formula.syntax import Node
 from fastols.kernels.compiler import Floats
 
 Scale = Literal["model", "response"]
-_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
 
 class Transform(NamedTuple):
@@ -37,13 +37,10 @@ def find_transform(left: Node) -> Transform | None:
     """The transform on a left side, or ``None`` if that is a plain column."""
     if left.kind == "name":
         return None
-    if left.calls(*_BASES, "sqrt") and (inner := _shifted(left.children[0])):
+    base = math.e if left.calls("log1p") else function_of(left).log_base
+    if (base or left.calls("sqrt")) and (inner := _shifted(left.children[0])):
         column, shift = inner
-        if left.calls("sqrt"):
-            return Transform(column, shift, None)
-        base = _BASES[str(left.value)] if len(left.children) == 1 else _number(left.children[1])
-        if base is not None and base > 1:
-            return Transform(column, shift + left.calls("log1p"), math.log(base))
+        return Transform(column, shift + left.calls("log1p"), base and math.log(base))
     raise DataError(
         f"scale='response' cannot undo {shorten(left.label)}. It takes log, log1p, log2, log10 or "
         "sqrt of a column, or of a column plus a constant. Compute the rest in the data first."

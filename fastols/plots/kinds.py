@@ -4,10 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fastols.errors import DataError, check_choice
+from fastols.estimators.penalised import Penalised
 from fastols.plots.coef import plot_coef, plot_coef_across
 from fastols.plots.diagnostics import plot_diagnostics
 from fastols.plots.fit import plot_fit
 from fastols.plots.models import ManyModels, OneModel
+from fastols.plots.path import plot_path
 from fastols.plots.vif import plot_vif
 from fastols.results.catalogue import Catalogue
 
@@ -16,6 +18,7 @@ _OF_ONE_MODEL = {
     "fit": plot_fit,
     "vif": plot_vif,
     "coef": plot_coef,
+    "path": plot_path,
 }
 
 
@@ -25,7 +28,9 @@ def plot(catalogue: Catalogue, kind: str | None) -> Figure:
     count = len(catalogue)
     if not count:
         raise DataError("This Fit has no models to plot.")
-    kind = kind or ("diagnostics" if count == 1 else "coef")
+    usual = "path" if isinstance(catalogue.spec.estimator, Penalised) else "diagnostics"
+    kind = kind or (usual if count == 1 else "coef")
+    catalogue.spec.require(kind)
     if kind != "coef" and count > 1:
         raise DataError(
             f"plot({kind!r}) draws one model, and this Fit has {count:,}. "

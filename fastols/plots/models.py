@@ -70,8 +70,9 @@ class Models:
         return key_name(self.keys, model)
 
     def diagnose(self) -> pa.Table | None:
-        """The checks of the assumptions, or ``None`` if the rows cannot be read again."""
-        return model_tables.diagnose(self.catalogue) if self.catalogue.has_rows else None
+        """The checks of the assumptions, or ``None`` if the fit or its rows do not allow them."""
+        possible = self.catalogue.has_rows and not self.catalogue.spec.refusal("diagnose")
+        return model_tables.diagnose(self.catalogue) if possible else None
 
 
 class OneModel(Models):

@@ -31,9 +31,8 @@ def sections_of_many(models: ManyModels) -> list[Section]:
     sections = [Section("Status", [Cells([["Status", "Models", "Meaning"], *statuses], (0, 2))])]
     if models.terms:
         sections.append(Section("Across the models", list(_distributions(models, glance))))
-        sections.append(
-            Section("Assumptions", [wording.NO_ROWS if checks is None else _flags(checks)])
-        )
+        reason = models.catalogue.spec.refusal("diagnose") or wording.NO_ROWS
+        sections.append(Section("Assumptions", [reason if checks is None else _flags(checks)]))
     if named := list(_worth_a_look(models, glance, checks)):
         sections.append(Section("Worth a look", named))
     return sections

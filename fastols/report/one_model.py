@@ -6,9 +6,11 @@ import pyarrow as pa
 from matplotlib.figure import Figure
 
 from fastols.errors import DataError
+from fastols.estimators.penalised import Penalised
 from fastols.plots.diagnostics import plot_diagnostics
 from fastols.plots.fit import plot_fit
 from fastols.plots.models import LEVEL, OneModel
+from fastols.plots.path import plot_path
 from fastols.plots.vif import plot_vif
 from fastols.report import wording
 from fastols.report.page import Cells, Equation, Image, Meanings, Section, cell, cells, image
@@ -29,13 +31,15 @@ def sections_of_one(model: OneModel) -> list[Section]:
     """The model, its coefficients and ANOVA, and whichever plots and checks it allows."""
     if not model.has_estimates:
         return [_overview(model)]
-    sections = [_overview(model), _coefficients(model), _anova(model)]
+    spec, sections = model.catalogue.spec, [_overview(model), _coefficients(model), _anova(model)]
     if (checks := model.diagnose()) is not None:
         sections += [Section("Fit", [_picture(plot_fit, model, "The rows and the fit")])]
         sections += [_assumptions(model, checks)]
     else:
-        sections += [Section("Assumptions", [wording.NO_ROWS])]
-    if len({one.term for one in model.coefficients if one.column}) > 1:
+        sections += [Section("Assumptions", [spec.refusal("diagnose") or wording.NO_ROWS])]
+    if isinstance(spec.estimator, Penalised):
+        sections += [Section("Path", [_picture(plot_path, model, "The fit at each penalty")])]
+    if not spec.refusal("vif") and len({one.term for one in model.coefficients if one.column}) > 1:
         vif = _picture(plot_vif, model, "The variance inflation factor of each term")
         sections += [Section("Collinearity", [vif])]
     return sections
@@ -72,6 +76,8 @@ def _coefficients(model: OneModel) -> Section:
 
 
 def _anova(model: OneModel) -> Section:
+    if refusal := model.catalogue.spec.refusal("anova"):
+        return Section("ANOVA", [refusal])
     if not model.has_classical_errors:
         tested = {name: title for name, title in _ANOVA.items() if not name.endswith("_sq")}
         table = cells(model.table(model_tables.anova, 2), tested)

@@ -140,7 +140,7 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
     lines = heading.lines()
     keys = glance.column_names[: glance.column_names.index("status")]
     lines += [f"{show(name)}: {show(fit[name], 200)}" for name in keys]
-    if fit["df_resid"] is None:
+    if fit["df_model"] is None:
         reason = f"No estimates: {fit['nobs']:,} usable rows, {fit['n_dropped']:,} dropped."
         return Printed("\n".join([*lines, "", reason]))
     lines += ["", "Weighted residuals:" if heading.weights else "Residuals:"]
@@ -149,6 +149,8 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
     else:
         quartiles = [show(float(value)) for value in np.quantile(residuals, _QUARTILES)]
         lines += _aligned([["Min", "1Q", "Median", "3Q", "Max"], quartiles], left=())
+    if "cv_rmse" in fit:
+        return Printed("\n".join([*lines, "", "Coefficients:", *_penalised_lines(tidy, fit)]))
     lines += [
         "",
         "Coefficients:",
@@ -157,6 +159,25 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
         *_fit_lines(fit, heading.vcov != "classical"),
     ]
     return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))
+
+
+def _penalised_lines(tidy: pa.Table, fit: Mapping[str, Any]) -> list[str]:
+    rows = [
+        [show(row["term"], 60), show(row["estimate"], digits=6)]
+        for row in printable(tidy).to_pylist()
+    ]
+    labels = {
+        "penalty": "Penalty",
+        "df_model": "Df",
+        "r_squared": "R-squared",
+        "cv_rmse": "CV RMSE",
+    }
+    known = (name for name in labels if fit[name] is not None)
+    return [
+        *_aligned(rows),
+        "",
+        ",  ".join(f"{labels[k]}: {show(fit[k], digits=4)}" for k in known),
+    ]
 
 
 def _coefficient_lines(tidy: pa.Table) -> list[str]:

@@ -59,11 +59,12 @@ _PLAIN_OPTIONS = ("weights", "min_obs", "container", "listed")
 _MOST_COPIES = 2**20  # A narrowed search may keep a late place and few models.
 # The shape of each array of a ``Fitted`` after its first axis, for p coefficients. Others have none.
 _SHAPES = {
-    "p": ("estimate", "unit_error", "selection", "hidden", "by_coefficient"),
+    "p": ("estimate", "unit_error", "selection", "hidden", "held", "by_coefficient"),
     "p + 1": ("tolerance",),
     "p × p": ("meat", "root"),
 }
-_TYPES = {"status": "int32", "variant": "int64", "selection": "bool", "hidden": "bool"}
+_TYPES = {"status": "int32", "variant": "int64"}
+_TYPES |= dict.fromkeys(("selection", "hidden", "held"), "bool")
 
 
 def _arrays_of(part: Fitted) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Remake answers.json. Needs R with car, sandwich, lmtest, leaps and jsonlite."""
+"""Remake each script's answers. Needs R with car, sandwich, lmtest, leaps, glmnet and jsonlite."""
 
 import subprocess
 import tempfile
@@ -13,4 +13,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for path in (HERE.parent.parent / "data").glob("*.parquet"):
             pyarrow.csv.write_csv(pq.read_table(path), f"{folder}/{path.stem}.csv")
-        subprocess.run(["Rscript", HERE / "answers.R", folder, HERE / "answers.json"], check=True)
+        for script in HERE.glob("*.R"):
+            subprocess.run(["Rscript", script, folder, script.with_suffix(".json")], check=True)
