@@ -5,12 +5,52 @@ differential expression in microarray experiments": the true variances are scale
 the prior's scale and degrees of freedom match the mean and variance of the logs of the estimates.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
 import numpy as np
 from scipy import special
 
+from fastols.estimators.covariance import Covariance
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.scores import ScorePass
 from fastols.kernels.compiler import Flags, Floats, Ints
 
 EXACT = 1e-5  # Of the median variance.
+
+
+@dataclass(frozen=True)
+class Moderated(Covariance):
+    """Classical errors, with each variance moderated by those of all the models of the call."""
+
+    kind = spelling = "moderated"
+    refusals: ClassVar = {
+        "anova": "anova rests on each model's own variance, not the moderated one. Use wald_test(term)."
+    }
+
+    def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        return fitted
+
+    def across(self, parts: Sequence[Fitted]) -> Sequence[Fitted]:
+        own = np.concatenate([part.sigma for part in parts])
+        df = np.concatenate([part.df_resid for part in parts])
+        scale, df_test = _moderate(own, df) if len(df) else (own, df)
+        edges = np.cumsum([part.size for part in parts])
+        return [
+            replace(part, scale=scale, df_test=df, statistics={**part.statistics, "df_test": df})
+            for part, scale, df in zip(
+                parts, np.split(scale, edges), np.split(df_test, edges), strict=False
+            )
+        ]
+
+
+def _moderate(sigma: Floats, df: Floats) -> tuple[Floats, Floats]:
+    """The moderated σ of one family's models, and the df of their tests. As in limma, exact fits count."""
+    variances = Variances(sigma, df, np.array([0, len(df)]))
+    scale, prior_df = variances.moderated(variances.known)
+    df_test = np.minimum(df + prior_df, variances.df.sum())
+    return np.where((df_test > 0) & (scale > 0), scale, sigma), df_test
 
 
 class Variances:

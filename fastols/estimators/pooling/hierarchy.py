@@ -1,13 +1,13 @@
 """Both priors of a pooled fit, of the variances and of the coefficients, without the wild groups.
 
-All is on plain arrays, with groups sorted by pool and pools by variant. See ``kernels/reml.py``.
+All is on plain arrays, with groups sorted by pool and pools by variant. See ``kernels/pooling/reml.py``.
 """
 
 import numpy as np
 from scipy import special
 
-from fastols.estimators.reml import CONVERGED, Likelihood, minimise
-from fastols.estimators.variances import Variances
+from fastols.estimators.moderated import Variances
+from fastols.estimators.pooling.reml import CONVERGED, Likelihood, minimise
 from fastols.kernels.compiler import Flags, Floats, Ints
 
 WILD = 6.0  # Marginal standard deviations from the mean of the others in the pool.
@@ -18,13 +18,13 @@ class Hierarchy:
     """Each variant's Σ and each pool's mean, and which groups they rest on."""
 
     def __init__(
-        self, likelihood: Likelihood, sigma: Floats, df: Floats, usable: Flags, start: Floats
+        self, likelihood: Likelihood, sigma: Floats, df: Floats, has_evidence: Flags, start: Floats
     ) -> None:
         """``sigma`` and ``df`` are each group's own. ``start`` is a generous L for each variant."""
         self.likelihood, self.roots, self._own_sigma = likelihood, start.copy(), sigma
-        self._first = likelihood.first_group[likelihood.first_pool]
+        self._first = likelihood.first_of_variant
         self._variances = Variances(sigma, df, self._first)
-        self._eligible = usable & ~self._variances.exact
+        self._has_evidence = has_evidence
         self.wild, self.outcome = np.zeros(len(sigma), np.bool_), np.empty(len(start), np.int64)
         chosen = np.ones(len(start), np.bool_)
         while chosen.any():
@@ -33,6 +33,30 @@ class Hierarchy:
             found = self._find_wild(chosen & (self.outcome == CONVERGED))
             self.wild |= found
             chosen = self.count(found) > 0
+
+    @property
+    def is_pooled(self) -> Flags:
+        """The variants that have a Σ."""
+        return (self.outcome == CONVERGED) & (self.count(self.likelihood.groups.informs > 0) > 0)
+
+    def pools(self) -> dict[str, Floats]:
+        """Each pool's ``mean``, ``mean_std_error`` and ``sd``, each (pools, q); and its ``n_models``."""
+        means, variant = self.likelihood.means, self.likelihood.pool_variant
+        sd = np.hypot.reduce(self.roots, axis=2)
+        loadings, sd = (self.roots / sd[:, :, None])[variant], sd[variant]
+        weighted = np.einsum("pij,pjk->pik", loadings, means.covariance)
+        known = np.where(self.is_pooled[variant, None], sd, np.nan)
+        # A mean is determined if its loadings are in the range of the pool's information.
+        short = np.flatnonzero((means.pivots == 0).any(axis=1))
+        upper = means.sums[short, :, :-1]
+        projected = weighted[short] @ (np.triu(upper) + np.triu(upper, 1).mT)
+        known[short] += np.where(np.abs(projected - loadings[short]).max(axis=2) < 1e-6, 0, np.nan)
+        return {
+            "mean": known * np.einsum("pij,pj->pi", loadings, means.mean),
+            "mean_std_error": known * np.sqrt(np.einsum("pij,pij->pi", weighted, loadings)),
+            "sd": known,
+            "n_models": means.size,
+        }
 
     def count(self, groups: Flags) -> Ints:
         """How many of some groups each variant has."""
@@ -44,12 +68,12 @@ class Hierarchy:
 
     def _weigh(self, likelihood: Likelihood, wild: Flags) -> Floats:
         """Tell a likelihood which groups inform it, and their σ, which is returned."""
-        informs = self._eligible & ~wild
+        informs = ~self._variances.exact & ~wild
         sigma = self._variances.moderated(informs)[0]
         # A prior that a group had no part in cannot vouch for its noise being small.
         sigma[wild] = np.fmax(sigma[wild], self._own_sigma[wild])
         likelihood.groups.sigma[:] = np.where(sigma > 0, sigma, np.inf)
-        likelihood.groups.informs[:] = informs & (sigma > 0)
+        likelihood.groups.informs[:] = informs & self._has_evidence & (sigma > 0)
         return sigma
 
     def _find_wild(self, chosen: Flags) -> Flags:

@@ -4,7 +4,7 @@ The words and the layout are those of ``reml``.
 """
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.reml import (
+from fastols.kernels.pooling.reml import (
     Groups,
     Means,
     Scratch,

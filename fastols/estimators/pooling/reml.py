@@ -2,7 +2,7 @@
 
 The **deviance** is −2 times the restricted log-likelihood, less log|Σ|. Each step replaces Σ by
 L(I + Δ)Lᵀ and is worked out in Δ, so it has no units, and is as good near a variance of zero as
-anywhere else. ``kernels/reml.py`` explains the other words.
+anywhere else. ``kernels/pooling/reml.py`` explains the other words.
 """
 
 from collections.abc import Callable
@@ -11,9 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels import posterior, reml
 from fastols.kernels.compiler import Flags, Floats, Ints
-from fastols.kernels.reml import CURVATURE, INFORMATION, SCATTER, SPARE, Groups, Means, Scratch
+from fastols.kernels.pooling import posterior, reml
+from fastols.kernels.pooling.reml import (
+    CURVATURE,
+    INFORMATION,
+    SCATTER,
+    SPARE,
+    Groups,
+    Means,
+    Scratch,
+)
 from fastols.kernels.simd.layouts import new_buffers
 from fastols.kernels.threads import over_ranges
 
@@ -30,7 +38,7 @@ _MOST_SHRUNK = 0.75  # The share of a variance that one of Newton's steps may re
 
 
 class Derivatives(NamedTuple):
-    """The deviance of some variants, and the sums that ``kernels/reml.py`` describes."""
+    """The deviance of some variants, and the sums that ``kernels/pooling/reml.py`` describes."""
 
     deviance: Floats
     information: Floats  # (variants, q, q), like the next two.
@@ -45,19 +53,19 @@ class Likelihood:
     def __init__(self, evidence: Floats, pool: Floats, pool_variant: Ints, threads: int) -> None:
         """Groups are sorted by ``pool``, and pools by variant. Both count from 0, with no gaps."""
         (size, q, _), n_pools = evidence.shape, len(pool_variant)
-        self.q, self.threads = q, threads
+        self.q, self.pool_variant, self.threads = q, pool_variant, threads
         self.groups = Groups(evidence, np.ones(size), np.ones(size), pool, np.empty_like(evidence))
         self._mean_shapes = (q, q + 1), (q,), (q, q), (q,), (1,)
         self.means = Means(*[np.zeros((n_pools, *shape)) for shape in self._mean_shapes])
         self.first_group = np.searchsorted(pool, np.arange(n_pools + 1))
         self.first_pool = np.searchsorted(pool_variant, np.arange(pool_variant[-1] + 2))
         self._pool_spans = _spans(self.first_pool)
-        self._spans = _spans(self.first_group[self.first_pool])
+        self.first_of_variant = self.first_group[self.first_pool]
+        self._spans = _spans(self.first_of_variant)
 
     def blank(self) -> "Likelihood":
         """Another of the same evidence, which can be weighed and evaluated on its own."""
-        pool_variant = np.repeat(np.arange(len(self.first_pool) - 1), np.diff(self.first_pool))
-        return Likelihood(self.groups.evidence, self.groups.pool, pool_variant, self.threads)
+        return Likelihood(self.groups.evidence, self.groups.pool, self.pool_variant, self.threads)
 
     def _run(self, work: Callable[[slice, Means, Scratch], None], spans: Ints, cost: float) -> None:
         """Call ``work`` with slices of the spans, and with buffers. ``cost`` is for each item."""
@@ -107,7 +115,7 @@ class Likelihood:
         return out
 
     def priors(self, roots: Floats) -> tuple[Floats, Floats]:
-        """What the other groups say of each one's coefficients, as evidence times its σ; and its shrinkage."""
+        """The other groups' evidence about each one's coefficients, times its σ; and its shrinkage."""
         out = np.empty_like(self.groups.evidence), np.empty(self.groups.evidence.shape[:2])
 
         def find(some: slice, own: Means, scratch: Scratch) -> None:

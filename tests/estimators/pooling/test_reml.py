@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastols.estimators.reml import CONVERGED, UNBOUNDED, Likelihood, minimise
-from tests.estimators.dense_reml import MixedModel
+from fastols.estimators.pooling.reml import CONVERGED, UNBOUNDED, Likelihood, minimise
+from tests.estimators.pooling.dense_reml import MixedModel
 from tests.support import assert_close
 
 ONE = np.ones(1, bool)

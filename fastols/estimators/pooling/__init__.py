@@ -1,0 +1,1 @@
+"""Pooling: coefficients that are drawn toward those of the other groups."""

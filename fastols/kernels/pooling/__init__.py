@@ -1,0 +1,1 @@
+"""The kernels of pooling. ``reml`` explains their words."""
