@@ -83,3 +83,9 @@ def test_the_prior_is_kept_by_filter_and_save_and_predictions_use_it(tmp_path):
     assert_close(found["se_fit"], error)
     width = np.hypot(error, expected.sigma[12:14]) * stats.t.ppf(0.975, expected.df_test[12:14])
     assert_close(values(found, "upper") - values(found, "predicted"), width)
+
+
+def test_merging_learns_the_prior_again():
+    rows = long(responses("unequal"))
+    merged = as_groups(rows.slice(0, 100)).with_rows(rows.slice(100))
+    assert_tables_close(merged.tidy(), as_groups(rows).tidy())

@@ -14,13 +14,13 @@ from fastols.estimators.pooling.reml import UNFINISHED, Likelihood
 from fastols.estimators.status import INVALID_VALUES
 from fastols.formula.design import Model
 from fastols.groups.runs import stable_order
-from fastols.io.arrays import from_numpy
+from fastols.io.arrays import from_numpy, new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.pooling.evidence import trailing_blocks
 from fastols.kernels.rowpass import INFLUENCE
 from fastols.kernels.threads import over_ranges
 
-# Of a pooled column that its pool does not determine: the pool's sums leave it this much rounding.
+# Where a pool's mean is not determined, its sums give the aliasing of the columns only this well.
 _ROUNDED_TOLERANCE = 1e-9
 _SEPARATE_ONLY = ("anova", "vif", "diagnose", "lines", "vertex", "dfbetas", *INFLUENCE)
 
@@ -80,7 +80,7 @@ class Pooled(Estimator):
         alone = unpooled | hierarchy.wild
         priors[alone] = shrinkage[alone] = 0.0
         failed = hierarchy.spread(hierarchy.outcome == UNFINISHED)
-        undetermined = (likelihood.means.pivots == 0)[pool] & ~own.kept
+        undetermined = (likelihood.means.pivots == 0).any(axis=1)[pool] & ~alone
         separate = _with_tolerance(separate, columns, undetermined[back])
         sigma = np.where(hierarchy.sigma > 0, hierarchy.sigma, own.sigma)
         by_model = (array[back] for array in (priors, sigma, own.df, alone, failed))
@@ -107,7 +107,7 @@ class Pooled(Estimator):
 
 
 def _sort_by_pool(fitted: Fitted, pool_of_group: Ints) -> tuple[Any, Any, Ints, Ints]:
-    """The order of the models by variant and pool, and its reverse; their pools; and those's variants."""
+    """The order of the models by variant and pool, and its reverse; each one's pool; each pool's variant."""
     count = pool_of_group.max() + 1
     codes = fitted.variant * count + pool_of_group[fitted.group]
     order: Any = slice(None)
@@ -135,7 +135,8 @@ def _own_evidence(fitted: Fitted, columns: list[int]) -> _Own:
     size, q, p = fitted.size, len(columns), len(fitted.model.coefficients)
     order = [*(j for j in range(p) if j not in columns), *columns, p]
     positions = np.take(fitted.model.positions, order)
-    own = _Own(np.empty((size, q, q + 1)), np.empty((size, q), np.bool_), *_empty(size, q))
+    evidence, kept = new_array((size, q, q + 1)), new_array((size, q), np.bool_)
+    own = _Own(evidence, kept, new_array((size, q)), *new_array((2, size)))
 
     def find(some: slice) -> None:
         states, df, norm = (
@@ -159,10 +160,6 @@ def _own_evidence(fitted: Fitted, columns: list[int]) -> _Own:
     return own
 
 
-def _empty(size: int, q: int) -> tuple[Floats, Floats, Floats]:
-    return np.empty((size, q)), np.empty(size), np.empty(size)
-
-
 def _start(fitted: Fitted, columns: list[int], log_size: Floats, order: Any, first: Ints) -> Floats:
     """Each variant's first L: the typical sizes of the coefficients, which exceed their spread."""
 
@@ -184,5 +181,7 @@ def _with_tolerance(fitted: Fitted, columns: list[int], undetermined: Flags) -> 
     if not undetermined.any():
         return fitted
     tolerance = fitted.tolerance.copy()
-    tolerance[:, columns] = np.maximum(tolerance[:, columns], undetermined * _ROUNDED_TOLERANCE)
+    tolerance[:, columns] = np.maximum(
+        tolerance[:, columns], undetermined[:, None] * _ROUNDED_TOLERANCE
+    )
     return replace(fitted, tolerance=tolerance)

@@ -24,6 +24,7 @@ from fastols.kernels.pooling.evidence import add_evidence
 from fastols.kernels.threads import over_ranges
 from fastols.states.states import Triangles
 
+_ROUNDING = 1e-11
 _UNDEFINED = ("adj_r_squared", "f_value", "f_p_value", "log_lik", "aic", "bic")
 
 
@@ -59,8 +60,9 @@ def refit(
     status, hidden = np.where(alone, separate.status, OK).astype(np.int32), None
     status[separate.status == INVALID_VALUES] = INVALID_VALUES
     if len(short := np.flatnonzero((rank < p) & (status != INVALID_VALUES))):
-        hidden = np.zeros((size, p), np.bool_)
-        found, hidden[short] = _judge(separate.take(short), with_priors(short), estimate[short])
+        states, hidden = with_priors(short), np.zeros((size, p), np.bool_)
+        found, hidden[short] = _judge(separate.take(short), states, estimate[short])
+        root[short] = _cleaned(root[short], estimate[short], states.root(model.positions[:-1]))
         status[short] = np.where(alone[short], status[short], found)
     status[failed & (status > NOT_CONVERGED)] = NOT_CONVERGED
 
@@ -101,6 +103,14 @@ def _misfit(fitted: Fitted, some: slice, estimate: Floats) -> tuple[Floats, Floa
     for row in np.einsum("mij,mj->im", states.r, combination):
         norm = np.hypot(norm, row)
     return gap, norm
+
+
+def _cleaned(root: Floats, estimate: Floats, columns: Floats) -> Floats:
+    """R⁻¹, less the prior's rounding in the combinations that alias columns, which no row could meet."""
+    sizes = np.abs(root) * np.hypot.reduce(columns, axis=1)[:, :, None]
+    rounding = sizes < _ROUNDING * sizes.sum(axis=1, keepdims=True)
+    rounding &= np.isnan(estimate)[:, None, :] & ~np.eye(root.shape[1], dtype=bool)
+    return np.where(rounding, 0.0, root)
 
 
 def _judge(separate: Fitted, states: Triangles, estimate: Floats) -> tuple[Indices, Flags]:

@@ -30,10 +30,12 @@ UNFINISHED, CONVERGED, UNBOUNDED = range(3)
 MAX_STEPS = 300
 
 _SPAN = 2048
-_FLAT = 1e-6  # Spare information, in groups, that is mere rounding.
+_FLAT = 1e-13  # Of all the information: a direction with less to spare has none.
+_LEAST_CURVATURE = 1e-6
 # Of the Newton decrement, which is about the squared distance to the optimum in standard errors.
 _CLOSE, _CONVERGED = 1e-4, 1e-13
 _MAX_STALLS = 8  # Close steps that gain nothing: after so many, rounding allows no better.
+_GROWTH, _MAX_GROWTHS = 0.2, 60  # A Σ that only grows, by this share and so often, never stops.
 _MOST_SHRUNK = 0.75  # The share of a variance that one of Newton's steps may remove.
 
 
@@ -41,6 +43,7 @@ class Derivatives(NamedTuple):
     """The deviance of some variants, and the sums that ``kernels/pooling/reml.py`` describes."""
 
     deviance: Floats
+    rank: Ints  # Of all the pools' information. Deviances of different ranks do not compare.
     information: Floats  # (variants, q, q), like the next two.
     spare: Floats
     scatter: Floats
@@ -102,7 +105,10 @@ class Likelihood:
         self._run(differentiate, spans, 2)
         penalty = 2 * np.log(np.diagonal(roots[chosen], axis1=1, axis2=2)).sum(axis=1)
         deviance = _by_variant(spread + misfit, spans) + _by_variant(restriction, pools) - penalty
-        return _unpacked(deviance, _by_variant(sums, spans), self.q)
+        ranks = np.add.reduceat(
+            (means.pivots > 0).ravel(), self.first_pool[:-1] * self.q, dtype=int
+        )
+        return _unpacked(deviance, ranks[chosen], _by_variant(sums, spans), self.q)
 
     def distances(self, chosen: Flags) -> Floats:
         """Each group's squared distance from the others in its pool, or 0 if it is not ``chosen``."""
@@ -153,12 +159,12 @@ def _basis(q: int) -> Floats:
     return basis / np.sqrt(basis.sum(axis=1, keepdims=True))
 
 
-def _unpacked(deviance: Floats, sums: Floats, q: int) -> Derivatives:
+def _unpacked(deviance: Floats, rank: Ints, sums: Floats, q: int) -> Derivatives:
     place = _packing(q)
     # tr(NΔPΔ) is Σ N_ab Δ_bc P_cd Δ_da, so the Hessian's axes are (b, c) and (d, a).
     curvature = sums[:, CURVATURE + place[:, None, None, :], place[None, :, :, None]]
     matrices = (sums[:, row, place] for row in (INFORMATION, SPARE, SCATTER))
-    return Derivatives(deviance, *matrices, curvature.reshape(-1, q * q, q * q))
+    return Derivatives(deviance, rank, *matrices, curvature.reshape(-1, q * q, q * q))
 
 
 def minimise(likelihood: Likelihood, roots: Floats, chosen: Flags) -> Ints:
@@ -182,7 +188,8 @@ class _Search:
     def __init__(self, roots: Floats) -> None:
         size, packed = len(roots), len(_basis(roots.shape[1]))
         self.roots, self.base, self.step = roots, roots.copy(), np.zeros_like(roots)
-        self.outcome, self.stalls = np.full(size, UNFINISHED), np.zeros(size, np.int64)
+        self.outcome = np.full(size, UNFINISHED)
+        self.rank, self.stalls, self.growths = np.zeros((3, size), np.int64)
         self.deviance, self.decrement = np.full((2, size), np.inf)
         self.gradient, self.correction = np.zeros_like(roots), np.zeros((size, packed, packed))
 
@@ -193,22 +200,28 @@ class _Search:
         has any information there, as for an aliased column.
         """
         better = at.deviance < self.deviance[variants] + _CLOSE  # Allow for its rounding.
+        better |= (at.rank != self.rank[variants]) & np.isfinite(at.deviance)
         self.step[variants[~better]] /= 3
         variants, at = variants[better], Derivatives(*(array[better] for array in at))
         self.base[variants], self.deviance[variants] = self.roots[variants], at.deviance
+        self.rank[variants] = at.rank
 
         values, vectors = np.linalg.eigh(at.spare)
-        flat = _rebuilt(1.0 * (values < _FLAT), vectors)
+        total = np.trace(at.information, axis1=1, axis2=2)
+        is_flat = values <= _FLAT * total[:, None]
+        flat = _rebuilt(1.0 * is_flat, vectors)
         target = at.scatter + np.eye(flat.shape[1])
         gradient = at.spare + flat - target
         # Far from the optimum, go to where the gradient would vanish if the sums were fixed.
-        scale = _rebuilt(np.where(values < _FLAT, 1.0, values) ** -0.5, vectors)
+        scale = _rebuilt(np.where(is_flat, 1.0, values) ** -0.5, vectors)
         ratios, vectors = np.linalg.eigh(scale @ target @ scale)
         near = (ratios[:, 0] > 1 / 2) & (ratios[:, -1] < 2)
         self.step[variants[~near]] = _rebuilt(np.clip(ratios, 1e-6, 1e6) - 1, vectors)[~near]
         self.decrement[variants[~near]] = np.inf
         self._newton(variants[near], gradient[near], at.curvature[near])
-        self.outcome[variants[(flat * at.information).sum(axis=(1, 2)) > _FLAT**0.5]] = UNBOUNDED
+        self.growths[variants] += (ratios[:, -1] > 1 + _GROWTH) & (ratios[:, 0] > 1 - _GROWTH)
+        unreplicated = (flat * at.information).sum(axis=(1, 2)) > _FLAT**0.5 * total
+        self.outcome[variants[unreplicated | (self.growths[variants] > _MAX_GROWTHS)]] = UNBOUNDED
 
     def _newton(self, variants: Ints, gradient: Floats, curvature: Floats) -> None:
         """Plan Newton's step, going downhill where the curvature is negative, or else finish."""
@@ -216,7 +229,7 @@ class _Search:
         hessian = basis @ curvature @ basis.T + np.eye(len(basis))
         values, vectors = np.linalg.eigh(self._corrected(variants, hessian, gradient))
         slopes = _coordinates(gradient).mT @ vectors
-        moves = slopes / np.maximum(np.abs(values), _FLAT)[:, None, :]
+        moves = slopes / np.maximum(np.abs(values), _LEAST_CURVATURE)[:, None, :]
         step = -(moves @ vectors.mT @ basis).reshape(gradient.shape)
         extremes, decrement = np.linalg.eigvalsh(step), (moves * slopes).sum(axis=(1, 2))
         self.step[variants] = step / np.maximum(-extremes[:, :1, None] / _MOST_SHRUNK, 1)
@@ -227,7 +240,7 @@ class _Search:
         done = (decrement < _CONVERGED) | (self.stalls[variants] > _MAX_STALLS)
         self.outcome[variants[done]] = CONVERGED
         # With one group to spare the deviance levels off: steps stay large, and gain nothing.
-        self.outcome[variants[close & (extremes[:, -1] > 0.2)]] = UNBOUNDED
+        self.outcome[variants[close & (extremes[:, -1] > _GROWTH)]] = UNBOUNDED
 
     def _corrected(self, variants: Ints, hessian: Floats, gradient: Floats) -> Floats:
         """The Hessian, plus BFGS's estimate of what it leaves out, which matters with few groups."""

@@ -26,6 +26,7 @@ from fastols.kernels.simd.vectors import (
     Vectors,
     address_of,
     first_lanes,
+    maximum,
     muladd,
     splat,
     store,
@@ -118,7 +119,7 @@ def _shrinkage(joint: Vectors, root: Floats, inverse: Vectors, work: Vectors, ou
             prior += loading * loading
             for k in range(i, q):
                 posterior = muladd(inverse[j, k], loading * (root[i, k] / root[i, i]), posterior)
-        out[i] = posterior / prior
+        out[i] = maximum(0.0, posterior / prior)
 
 
 @routine

@@ -125,6 +125,11 @@ def test_fewer_than_two_groups_to_spare_have_no_optimum(pools):
     assert minimise(likelihood_of(evidence, pools), np.eye(2)[None], ONE) == [UNBOUNDED]
 
 
+def test_groups_with_one_row_each_need_more_to_spare():
+    evidence = simulate(np.random.default_rng(4), [1] * 3, 2)
+    assert minimise(likelihood_of(evidence, [0] * 3), np.eye(2)[None], ONE) == [UNBOUNDED]
+
+
 def test_many_spans_give_the_closed_form_on_any_number_of_threads():
     """With one coefficient and equal errors, the optimum is the root of a quadratic."""
     size = 50_001

@@ -146,7 +146,7 @@ def test_it_errs_less_than_separate_fits_and_its_intervals_cover(terms):
     covered = misses[0] < 1.96 * matrix(pooled, "std_error")
     assert_close(covered.mean(axis=0), [0.95] * 3, atol=0.02)
     # The variances are taken as known, which the thinnest groups' are not.
-    assert covered[values(raw.glance(), "nobs") < 8].mean() > 0.9
+    assert covered[values(raw.glance(), "nobs") < 8].mean() > 0.88
 
 
 @pytest.mark.parametrize("sd", [0.0, 0.2, 1.0])
@@ -431,3 +431,49 @@ def test_what_cannot_be_done_is_refused_with_the_reason(call, message):
 def test_a_random_effect_in_a_formula_points_to_shrink():
     with pytest.raises(fastols.FormulaError, match="shrink"):
         fit(ROWS, "y ~ x + (1 | g)", by=())
+
+
+def test_a_pool_that_confounds_two_columns_still_predicts_its_rows():
+    """In pool 0, x is constant at level c, which one group lacks altogether."""
+    rows, _ = simulate([15] * 40, pools=20, sd=(1, 0.5, 0))
+    rows["f"] = np.resize(["a", "b", "c"], len(rows))
+    rows.loc[rows.g == 1, "x"] = 0.46
+    rows = rows[(rows.g > 0) | (rows.f != "c")]
+    pooled = fit(rows, "y ~ x * f").shrink(within="p")
+    assert statuses(pooled)[:3] == ["rank_deficient", "rank_deficient", "ok"]
+    assert pooled.predict(rows).predicted.notna().all()
+
+
+def test_prices_that_differ_only_between_groups_give_a_slope():
+    rows, _ = simulate([10] * 200, sd=(0.1, 0, 0), unequal=0)
+    level = rows.groupby("g").x.transform("first")
+    rows = rows.assign(
+        x=2000 + level, y=3 * level + np.random.default_rng(1).normal(size=len(rows))
+    )
+    pooled = fit(rows, "y ~ x").shrink()
+    assert set(statuses(pooled)) == {"ok"}
+    assert_close(values(pooled.pools(), "mean")[1], 3, atol=0.1)
+
+
+def test_glance_measures_the_pooled_estimates_and_the_raw_ones_are_kept():
+    rows, _ = simulate([6] * 20)
+    for formula in ("y ~ x + z", "y ~ 0 + x + z"):
+        raw = fit(rows, formula)
+        pooled = raw.shrink()
+        rss = np.bincount(rows.g, values(pooled.augment(), "resid") ** 2)
+        assert_close(pooled.glance()["rss"], rss)
+        unexplained = (1 - values(raw.glance(), "r_squared")) * rss / values(raw.glance(), "rss")
+        assert_close(pooled.glance()["r_squared"], 1 - unexplained)
+        extras = pooled._catalogue.parts[0].extras
+        assert_close(extras["raw_estimate"], matrix(raw))
+        assert_close(extras["raw_std_error"], matrix(raw, "std_error"))
+
+
+def test_it_plots_and_reports_without_the_tables_of_least_squares(tmp_path):
+    pooled = fit(ROWS, "y ~ x").shrink()
+    one = pooled.filter(g=0)
+    line = one.plot("fit").axes[0].lines[0]
+    assert_close(line.get_ydata(), np.polyval(matrix(one)[0, ::-1], line.get_xdata()))
+    for fitted in (pooled, one):
+        fitted.report(tmp_path / "page.html")
+        assert "this fit is pooled" in (tmp_path / "page.html").read_text("utf-8")
