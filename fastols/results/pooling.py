@@ -12,6 +12,7 @@ from fastols.estimators.fitted import Fitted
 from fastols.estimators.ols import Ols
 from fastols.estimators.pooling.estimator import Pooled
 from fastols.estimators.pooling.hierarchy import WILD
+from fastols.estimators.robust import Sandwich
 from fastols.formula.design import Model
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node
@@ -53,7 +54,7 @@ def _check_fit(catalogue: Catalogue) -> None:
             "shrink() needs plain least squares: selected, penalised and bounded estimates have "
             "been drawn toward zero or a bound already. Fit with ols()."
         )
-    if first.meat is not None:
+    if isinstance(spec.covariance, Sandwich):
         raise DataError(
             "shrink() weighs each group by its classical errors, so it cannot keep robust ones. "
             "Fit without vcov=."
@@ -136,7 +137,7 @@ def pools(catalogue: Catalogue) -> pa.Table:
 
     def entries(part: Fitted) -> Entries:
         columns, pool = estimator.columns_of(part.model), part.extras["pool"]
-        terms = Labels(np.tile(np.int32(columns), part.size), part.model.names)
+        terms = Labels(np.tile(np.array(columns, np.int32), part.size), part.model.names)
         found = {
             name: doubles(part.shared[f"pool_{name}"]).reshape(-1, len(columns))[pool]
             * np.take(part.model.units, columns)

@@ -9,9 +9,8 @@ import numpy as np
 from fastols.estimators.estimator import Estimator
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.pooling.hierarchy import Hierarchy
-from fastols.estimators.pooling.refit import refit
+from fastols.estimators.pooling.refit import is_beyond_help, refit
 from fastols.estimators.pooling.reml import UNFINISHED, Likelihood
-from fastols.estimators.status import INVALID_VALUES
 from fastols.formula.design import Model
 from fastols.groups.runs import stable_order
 from fastols.io.arrays import from_numpy, new_array
@@ -73,7 +72,7 @@ class Pooled(Estimator):
         own = _Own(*(array[order] for array in _own_evidence(separate, columns)))
         likelihood = Likelihood(own.evidence, pool.astype(float), pool_variant, separate.threads)
         start = _start(separate, columns, own.log_size, order, likelihood.first_of_variant)
-        hierarchy = Hierarchy(likelihood, own.sigma, own.df, own.kept.any(axis=1), start)
+        hierarchy = Hierarchy(likelihood, own.sigma, own.df, own.has_evidence, start)
 
         priors, shrinkage = likelihood.priors(hierarchy.roots)
         unpooled = ~hierarchy.spread(hierarchy.is_pooled) | ~(hierarchy.sigma > 0)
@@ -91,7 +90,7 @@ class Pooled(Estimator):
         extras = {
             "pool": pool[back],
             "wild": hierarchy.wild[back],
-            "unpooled": (unpooled & ~failed)[back] & (separate.status != INVALID_VALUES),
+            "unpooled": (unpooled & ~failed)[back] & ~is_beyond_help(separate.status),
             "raw_estimate": separate.reported(separate.estimate),
             "raw_std_error": separate.reported(separate.unit_error * separate.scale[:, None]),
         }
@@ -124,7 +123,7 @@ class _Own(NamedTuple):
     """What each model's own rows say."""
 
     evidence: Floats
-    kept: Flags  # The pooled columns that it has a row for.
+    has_evidence: Flags
     log_size: Floats  # Of each pooled coefficient, with its error.
     sigma: Floats
     df: Floats
@@ -135,25 +134,22 @@ def _own_evidence(fitted: Fitted, columns: list[int]) -> _Own:
     size, q, p = fitted.size, len(columns), len(fitted.model.coefficients)
     order = [*(j for j in range(p) if j not in columns), *columns, p]
     positions = np.take(fitted.model.positions, order)
-    evidence, kept = new_array((size, q, q + 1)), new_array((size, q), np.bool_)
-    own = _Own(evidence, kept, new_array((size, q)), *new_array((2, size)))
+    evidence, has_evidence = new_array((size, q, q + 1)), np.empty(size, np.bool_)
+    own = _Own(evidence, has_evidence, new_array((size, q)), *new_array((2, size)))
 
     def find(some: slice) -> None:
-        states, df, norm = (
-            fitted.states.take(some),
-            fitted.df_resid[some],
-            fitted.residual_norm[some],
-        )
+        states, unusable = fitted.states.take(some), is_beyond_help(fitted.status[some])
+        df, norm = fitted.df_resid[some], fitted.residual_norm[some]
         detail = states.solve(positions, fitted.tolerance[some][:, order], 1, detailed=True)
-        detail.estimate[states.is_invalid] = np.nan
+        detail.estimate[unusable] = np.nan
         trailing_blocks(detail, own.evidence[some])
         if not fitted.model.formula.effects:  # Models with too few rows may still have some spare.
-            thin = np.isnan(df) & ~states.is_invalid
+            thin = np.isnan(df) & ~unusable
             df = np.where(thin, states.nobs - detail.rank, df)
             norm = np.where(thin, detail.residual_norm, norm)
         own.df[some], own.sigma[some] = df, norm / np.sqrt(df)
         estimate, error = detail.estimate[:, -q:], detail.unit_error[:, -q:] * own.sigma[some, None]
-        own.kept[some] = ~np.isnan(estimate)
+        own.has_evidence[some] = ~np.isnan(estimate).all(axis=1)
         own.log_size[some] = np.log(np.fmax(np.abs(estimate), error))
 
     over_ranges(find, size, 100 + 5 * p**2, fitted.threads)
@@ -181,7 +177,6 @@ def _with_tolerance(fitted: Fitted, columns: list[int], undetermined: Flags) -> 
     if not undetermined.any():
         return fitted
     tolerance = fitted.tolerance.copy()
-    tolerance[:, columns] = np.maximum(
-        tolerance[:, columns], undetermined[:, None] * _ROUNDED_TOLERANCE
-    )
+    places = np.ix_(undetermined, columns)
+    tolerance[places] = np.maximum(tolerance[places], _ROUNDED_TOLERANCE)
     return replace(fitted, tolerance=tolerance)

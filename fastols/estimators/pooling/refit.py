@@ -24,8 +24,14 @@ from fastols.kernels.pooling.evidence import add_evidence
 from fastols.kernels.threads import over_ranges
 from fastols.states.states import Triangles
 
-_ROUNDING = 1e-11
+_ROUNDING = 1e-11  # Of a combination of columns.
+_OF_ROWS = ("df_resid", "effective_nobs")  # Statistics that no estimate enters.
 _UNDEFINED = ("adj_r_squared", "f_value", "f_p_value", "log_lik", "aic", "bic")
+
+
+def is_beyond_help(status: Indices) -> Flags:
+    """The models whose states cannot be trusted, so that they neither inform a pool nor gain from it."""
+    return (status == INVALID_VALUES) | (status == NOT_CONVERGED)
 
 
 def refit(
@@ -58,8 +64,9 @@ def refit(
 
     over_ranges(solve, size, 200 + 5 * p**2, separate.threads)
     status, hidden = np.where(alone, separate.status, OK).astype(np.int32), None
-    status[separate.status == INVALID_VALUES] = INVALID_VALUES
-    if len(short := np.flatnonzero((rank < p) & (status != INVALID_VALUES))):
+    beyond_help = is_beyond_help(separate.status)
+    status[beyond_help] = separate.status[beyond_help]
+    if len(short := np.flatnonzero((rank < p) & ~beyond_help)):
         states, hidden = with_priors(short), np.zeros((size, p), np.bool_)
         found, hidden[short] = _judge(separate.take(short), states, estimate[short])
         root[short] = _cleaned(root[short], estimate[short], states.root(model.positions[:-1]))
@@ -72,6 +79,7 @@ def refit(
         array[lacking] = np.nan
     total = np.hypot(separate.residual_norm, separate.explained_norm)
     r_squared = 1 - np.square(residual_norm / total)
+    of_rows = {name: one for name, one in separate.statistics.items() if name in _OF_ROWS}
     return replace(
         separate,
         status=status,
@@ -84,10 +92,11 @@ def refit(
         unit_error=unit_error,
         scale=sigma,
         df_test=df_test,
+        meat=None,
         root=root,
         hidden=hidden,
         lift=lift if model.formula.intercept else None,
-        statistics={"r_squared": r_squared, **dict.fromkeys(_UNDEFINED, null)},
+        statistics={**of_rows, "r_squared": r_squared, **dict.fromkeys(_UNDEFINED, null)},
     )
 
 
@@ -125,8 +134,8 @@ def _judge(separate: Fitted, states: Triangles, estimate: Floats) -> tuple[Indic
 
     family = Family(Keys([], 0), [model], states, numbers=(separate.group, separate.variant))
     options = separate.tolerance, None, estimate, status, absent, separate.threads
-    hidden, unknown = (
-        hidden_coefficients(family, model, *options),
-        separate.reported(separate.estimate),
-    )
-    return status, np.isnan(unknown) & (False if hidden is None else hidden)
+    hidden = hidden_coefficients(family, model, *options)
+    unknown = np.isnan(
+        separate.reported(separate.estimate)
+    )  # A prior hides nothing that was known.
+    return status, unknown & (False if hidden is None else hidden)

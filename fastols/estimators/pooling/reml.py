@@ -97,8 +97,8 @@ class Likelihood:
             reml.find_means(groups, self.first_group, roots, pools[some], *out, own, scratch)
 
         def differentiate(some: slice, own: Means, scratch: Scratch) -> None:
-            out = sums[some], misfit[some], *new_buffers(True, sums.shape[1:])
-            reml.differentiate(groups, means, spans[some], *out, own, scratch)
+            (lanes,), out = new_buffers(True, sums.shape[1:]), (sums[some], misfit[some])
+            reml.differentiate(groups, means, spans[some], *out, lanes, own, scratch)
 
         self._run(marginalise, spans, 6)
         self._run(find_means, pools, 8 + len(groups.pool) / len(means.mean))
@@ -163,7 +163,7 @@ def _unpacked(deviance: Floats, rank: Ints, sums: Floats, q: int) -> Derivatives
     place = _packing(q)
     # tr(NΔPΔ) is Σ N_ab Δ_bc P_cd Δ_da, so the Hessian's axes are (b, c) and (d, a).
     curvature = sums[:, CURVATURE + place[:, None, None, :], place[None, :, :, None]]
-    matrices = (sums[:, row, place] for row in (INFORMATION, SPARE, SCATTER))
+    matrices = sums[:, INFORMATION, place], sums[:, SPARE, place], sums[:, SCATTER, place]
     return Derivatives(deviance, rank, *matrices, curvature.reshape(-1, q * q, q * q))
 
 
@@ -261,7 +261,7 @@ def _coordinates(matrices: Floats) -> Floats:
     return _basis(q) @ matrices.reshape(-1, q * q, 1)
 
 
-def _upper_root(step: Floats) -> Floats:
+def _upper_root(step: Floats) -> np.ndarray:
     """The upper triangular K with KKᵀ = I + Δ."""
     return np.linalg.cholesky(np.eye(step.shape[1]) + step[:, ::-1, ::-1])[:, ::-1, ::-1]
 
