@@ -1,8 +1,7 @@
 """Residual variances, drawn toward those of the other models in their family.
 
-The method is that of Smyth (2004), "Linear models and empirical Bayes methods for assessing
-differential expression in microarray experiments": the true variances are scaled inverse χ², and
-the prior's scale and degrees of freedom match the mean and variance of the logs of the estimates.
+The method is Smyth's, as in limma: the true variances are scaled inverse χ², and the prior's scale
+and degrees of freedom match the mean and the variance of the logarithms of the estimates.
 """
 
 from collections.abc import Sequence

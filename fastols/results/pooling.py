@@ -35,8 +35,7 @@ def shrink(
     _check_fit(catalogue)
     models = [part.model for part in catalogue.parts]
     check_terms(terms or (), models)
-    absorbed = any(model.formula.effects for model in models)
-    estimator = Pooled(terms, _pool_keys(catalogue.spec.by, within), absorbed)
+    estimator = Pooled(terms, _pool_keys(catalogue.spec.by, within))
     for model in models:
         _check_columns(model, estimator.columns_of(model))
     _, pool_of_group = _number_pools(catalogue, estimator.within)
@@ -46,10 +45,10 @@ def shrink(
 
 
 def _check_fit(catalogue: Catalogue) -> None:
-    spec, first = catalogue.spec, catalogue.parts[0]
+    spec = catalogue.spec
     if isinstance(spec.estimator, Pooled):
         raise DataError("This fit is pooled already. Shrink the fit that it was made from.")
-    if first.selected or not (isinstance(spec.estimator, Ols) or first.model.formula.effects):
+    if not isinstance(spec.estimator, Ols):
         raise DataError(
             "shrink() needs plain least squares: selected, penalised and bounded estimates have "
             "been drawn toward zero or a bound already. Fit with ols()."

@@ -1,8 +1,7 @@
 """From separate least-squares fits to pooled ones, by their states alone."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,10 +17,12 @@ from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.pooling.evidence import trailing_blocks
 from fastols.kernels.rowpass import INFLUENCE
 from fastols.kernels.threads import over_ranges
+from fastols.kernels.triangles import DOUBLE_TOLERANCE
 
 # Where a pool's mean is not determined, its sums give the aliasing of the columns only this well.
 _ROUNDED_TOLERANCE = 1e-9
 _SEPARATE_ONLY = ("anova", "vif", "diagnose", "lines", "vertex", "dfbetas", *INFLUENCE)
+_ASK_SEPARATE = "is of least squares, and this fit is pooled. Ask the fit that shrink() was given."
 
 
 @dataclass(frozen=True)
@@ -31,22 +32,10 @@ class Pooled(Estimator):
     kind = "pooled"
     terms: tuple[str, ...] | None
     within: tuple[str, ...]
-    absorbed: bool = False  # Whether there are effects, which rest on the separate slopes.
-
-    @property
-    def refusals(self) -> Mapping[str, str]:  # type: ignore[override]
-        """The features that it cannot serve, each with the reason."""
-        separate = (
-            "is of least squares, and this fit is pooled. Ask the fit that shrink() was given."
-        )
-        found = {name: f"{name} {separate}" for name in _SEPARATE_ONLY}
-        found["merge"] = "Cannot merge a pooled fit. Merge the separate fits, then shrink() again."
-        if self.absorbed:
-            stale = "Rows have no fitted values: the absorbed effects rest on the separate slopes."
-            found |= dict.fromkeys(
-                ("predict", "confidence", "prediction", "fitted", "resid"), stale
-            )
-        return found
+    refusals: ClassVar = {
+        **{name: f"{name} {_ASK_SEPARATE}" for name in _SEPARATE_ONLY},
+        "merge": "Cannot merge a pooled fit. Merge the separate fits, then shrink() again.",
+    }
 
     @property
     def note(self) -> str:
@@ -80,10 +69,11 @@ class Pooled(Estimator):
         priors[alone] = shrinkage[alone] = 0.0
         failed = hierarchy.spread(hierarchy.outcome == UNFINISHED)
         undetermined = (likelihood.means.pivots == 0).any(axis=1)[pool] & ~alone
-        separate = _with_tolerance(separate, columns, undetermined[back])
+        priors = priors[back]
+        separate = _with_tolerance(separate, columns, priors, undetermined[back])
         sigma = np.where(hierarchy.sigma > 0, hierarchy.sigma, own.sigma)
-        by_model = (array[back] for array in (priors, sigma, own.df, alone, failed))
-        pooled = refit(separate, columns, *by_model)
+        by_model = (array[back] for array in (sigma, own.df, alone, failed))
+        pooled = refit(separate, columns, priors, *by_model)
 
         every = np.full(pooled.estimate.shape, np.nan)
         every[:, columns] = shrinkage[back]
@@ -173,10 +163,17 @@ def _start(fitted: Fitted, columns: list[int], log_size: Floats, order: Any, fir
     return np.nan_to_num(sizes, nan=1.0)[:, :, None] * np.eye(len(columns))
 
 
-def _with_tolerance(fitted: Fitted, columns: list[int], undetermined: Flags) -> Fitted:
-    if not undetermined.any():
+def _with_tolerance(
+    fitted: Fitted, columns: list[int], priors: Floats, undetermined: Flags
+) -> Fitted:
+    """With the precision that the pooled columns have once their priors' rows are in them."""
+    own = fitted.tolerance[:, columns]
+    if own.max() <= DOUBLE_TOLERANCE and not undetermined.any():
         return fitted
+    # Those rows lengthen a column, but add nothing to the rounding of its own.
+    norms = np.hypot.reduce(fitted.states.root(np.take(fitted.model.positions, columns)), axis=1)
+    own *= norms / np.hypot(norms, np.hypot.reduce(priors[:, :, :-1], axis=1))
     tolerance = fitted.tolerance.copy()
-    places = np.ix_(undetermined, columns)
-    tolerance[places] = np.maximum(tolerance[places], _ROUNDED_TOLERANCE)
+    least = np.where(undetermined, _ROUNDED_TOLERANCE, DOUBLE_TOLERANCE)
+    tolerance[:, columns] = np.fmax(own, least[:, None])
     return replace(fitted, tolerance=tolerance)

@@ -77,9 +77,6 @@ def refit(
     lacking, null = np.flatnonzero(status <= NOT_CONVERGED), np.full(size, np.nan)
     for array in (estimate, unit_error, rank, residual_norm, sigma, df, df_test):
         array[lacking] = np.nan
-    total = np.hypot(separate.residual_norm, separate.explained_norm)
-    r_squared = 1 - np.square(residual_norm / total)
-    of_rows = {name: one for name, one in separate.statistics.items() if name in _OF_ROWS}
     return replace(
         separate,
         status=status,
@@ -96,8 +93,20 @@ def refit(
         root=root,
         hidden=hidden,
         lift=lift if model.formula.intercept else None,
-        statistics={**of_rows, "r_squared": r_squared, **dict.fromkeys(_UNDEFINED, null)},
+        statistics=_statistics(separate, residual_norm) | dict.fromkeys(_UNDEFINED, null),
     )
+
+
+def _statistics(separate: Fitted, residual_norm: Floats) -> dict[str, Floats]:
+    """The columns of ``glance`` that still have a meaning."""
+    found = {name: one for name, one in separate.statistics.items() if name in _OF_ROWS}
+    total = np.hypot(separate.residual_norm, separate.explained_norm)
+    found["r_squared"] = 1 - np.square(residual_norm / total)
+    if separate.model.formula.effects:  # The states know only of the variation within levels.
+        growth = np.square(residual_norm / separate.residual_norm)
+        found["within_r_squared"] = found["r_squared"]
+        found["r_squared"] = 1 - (1 - separate.statistics["r_squared"]) * growth
+    return found
 
 
 def _misfit(fitted: Fitted, some: slice, estimate: Floats) -> tuple[Floats, Floats]:
