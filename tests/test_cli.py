@@ -41,6 +41,16 @@ def assert_writes(run, expected, *arguments):
     assert_tables_close(pq.read_table("out.parquet"), expected)
 
 
+def test_fit_can_shrink(run):
+    keys = ["species", "year"]
+    pooled = fastols.ols(FORMULA, PENGUINS, by=keys).shrink("bill_length_mm", within="year")
+    fit = "fit", PENGUINS, FORMULA, "--by", "species", "--by", "year", "--within", "year"
+    assert "--shrink" in run(*fit, code=2)
+    assert_writes(run, pooled.tidy(), *fit, "--shrink", "bill_length_mm", "--save", "model")
+    assert_writes(run, pooled.pools(), *fit, "--shrink", "bill_length_mm", "--table", "pools")
+    assert_writes(run, pooled.predict(PENGUINS), "predict", "model", PENGUINS)
+
+
 def test_fit_prints_the_summary(run):
     assert run("fit", PENGUINS, FORMULA) == fastols.ols(FORMULA, PENGUINS).summary() + "\n"
 

@@ -18,7 +18,7 @@ from fastols.inference.multiplicity import Adjustment
 from fastols.inference.scales import Scale
 from fastols.io.tables import Container, Table, export
 from fastols.report import printed
-from fastols.results import forecasts, merging, model_tables, paths, questions, row_tables
+from fastols.results import forecasts, merging, model_tables, paths, pooling, questions, row_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.keyed import as_list
 from fastols.results.prediction import Interval, read_request
@@ -115,8 +115,9 @@ class Fit:
         return self._table(model_tables.cov)
 
     def _augmenter(self, columns: Names, keep: Names) -> row_tables.Stream:
-        usual = [one for one in row_tables.DEFAULT_COLUMNS if not self._catalogue.spec.refusal(one)]
-        wanted = usual if columns is None else list(dict.fromkeys(as_list(columns)))
+        usual = row_tables.DEFAULT_COLUMNS
+        served = [name for name in usual if not self._catalogue.spec.refusal(name)] or usual
+        wanted = served if columns is None else list(dict.fromkeys(as_list(columns)))
         if not wanted:
             raise DataError("Name at least one column, or leave out columns= for the usual ones.")
         for name in wanted:
@@ -258,6 +259,23 @@ class Fit:
         """For ``lasso`` and ``ridge``: each model's size and cross-validated error at 100 penalties."""
         return self._table(paths.path, paths.penalised_estimator(self._catalogue))
 
+    def shrink(self, terms: Names = None, *, within: Names = None) -> "Fit":
+        """The Fit with some coefficients drawn toward those of the other groups. It reads no rows.
+
+        ``terms`` picks up to 8 coefficients, and is all by default. ``within`` names some of the
+        ``by`` columns, each of whose values has its own mean.
+        """
+        chosen = None if terms is None else tuple(as_list(terms))
+        keys = [] if within is None else as_list(within)
+        with np.errstate(all="ignore"):
+            pooled, notes = pooling.shrink(self._catalogue, chosen, keys)
+        pooled.warn(notes)
+        return Fit(pooled)
+
+    def pools(self) -> Table:
+        """After ``shrink``, each pool's means with their errors, and the groups' spread about them."""
+        return export(pooling.pools(self._catalogue), self._catalogue.spec.container)
+
     def with_rows(self, more: Any, batch: str | None = None) -> "Fit":
         """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay.
 
@@ -314,6 +332,7 @@ class Fit:
             spec.weights,
             spec.covariance.label,
             parts[0].selected,
+            note=spec.estimator.note,
         )
 
     def _preview(self) -> pa.Table:
@@ -329,7 +348,8 @@ class Fit:
 def fit_spec(spec: Spec, data: Data) -> Fit:
     """Run a spec's estimator on its rows, and warn of any trouble."""
     with np.errstate(all="ignore"):
-        keys, parts = spec.estimator.fit(spec, data, spec.executor())
+        keys, separate = spec.estimator.fit(spec, data, spec.executor())
+        parts = spec.covariance.across(separate)
     catalogue = Catalogue(spec, keys, data.scan.categories, parts, data.source)
     catalogue.warn(stacklevel=5)
     return Fit(catalogue)

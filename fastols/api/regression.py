@@ -40,8 +40,8 @@ def ols(
         by: The columns whose values define the groups. Rows may come in any order.
         weights: A column of precision weights.
         subset: A condition that rows must meet, as in ``"sales > 0 & region != 'test'"``.
-        vcov: ``"classical"``, ``"HC0"`` to ``"HC3"``, a ``Cluster``, ``NeweyWest`` or ``DriscollKraay``,
-            or a spelling of one such as ``"cluster:firm"``.
+        vcov: ``"classical"``, ``"moderated"``, ``"HC0"`` to ``"HC3"``, a ``Cluster``, ``NeweyWest`` or
+            ``DriscollKraay``, or a spelling of one such as ``"cluster:firm"``.
         bounds: Limits for coefficients, by name or pattern, as in ``{"*": (0, None)}``.
         min_obs: A group with fewer usable rows gets no estimates.
         threads: By default, the cores that this process may use. Results do not depend on it.

@@ -44,6 +44,7 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: rolling("y ~ x", _ROWS, window=None, order_by="t", min_obs=5),
     lambda: lasso("y ~ X", {"y": _y[:9], "X": np.ones((9, 2))}),
     lambda: lasso("y ~ X", {"y": _y[:9], "X": np.ones((9, THRESHOLDS.widest_penalised_across))}),
+    lambda: ols("y ~ x", _ROWS, by="g").shrink(),
 ]
 
 

@@ -1,7 +1,8 @@
 """The commands. Each calls one of the library's functions."""
 
+import warnings
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,7 +19,7 @@ from fastols.cli.options import (
     with_groups,
 )
 from fastols.cli.penalties import Bound, Penalising, parse_bounds
-from fastols.errors import check_choice
+from fastols.errors import DataError, check_choice
 from fastols.estimators.covariance import Covariance
 from fastols.estimators.subsets import Criterion, SearchMethod
 from fastols.inference.scales import Scale
@@ -66,11 +67,25 @@ def fit(
     delivery: Delivery,
     vcov: Vcov = "classical",
     bound: Bound = None,
+    shrink: Annotated[
+        list[str] | None, option("Pool this term across the groups. Repeatable.", metavar="TERM")
+    ] = None,
+    within: Annotated[
+        list[str] | None, option("Pool only within each value of this --by column. Repeatable.")
+    ] = None,
 ) -> None:
     """Fit a model for each group. Prints a summary, unless given --table or -o (tidy by default)."""
-    delivery.run(
-        partial(fastols.ols, formula, vcov=vcov, bounds=parse_bounds(bound)), rows, fitting
-    )
+    if within and not shrink:
+        raise DataError("--within says where to pool. Add --shrink TERM.")
+
+    def fit_of(data: Any, **options: Any) -> fastols.Fit:
+        with warnings.catch_warnings():
+            if shrink:  # The pooled models have their own statuses, and their own warning.
+                warnings.simplefilter("ignore", fastols.FitWarning)
+            separate = fastols.ols(formula, data, vcov=vcov, bounds=parse_bounds(bound), **options)
+        return separate.shrink(shrink, within=within) if shrink else separate
+
+    delivery.run(fit_of, rows, fitting)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """What every covariance is, the classical one, and how a user names one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -30,6 +31,10 @@ class Covariance(Method):
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
         """The models with this covariance in place of the classical one."""
         raise NotImplementedError
+
+    def across(self, parts: Sequence[Fitted]) -> Sequence[Fitted]:
+        """The last step, given all the models of a call, for a covariance that they share."""
+        return parts
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,11 @@ from fastols.rows.executor import Executor
 class Estimator(Method):
     """A way to estimate coefficients. A subclass gives a ``kind`` and ``estimate``."""
 
+    @property
+    def note(self) -> str | None:
+        """What summaries say of it, if anything."""
+        return None
+
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
         """One of a family's models, with classical errors."""
         raise NotImplementedError

@@ -36,6 +36,8 @@ def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
 
 
 def _by_scipy(f: Floats, df1: Floats, df2: Floats) -> Floats:
+    if (df1 == 1).all() and not (df2 < np.inf).any():  # Normal tests, which are far quicker so.
+        return np.where(f + 1 / df2 < np.inf, special.erfc(np.sqrt(f / 2)), np.nan)
     tails, low = special.fdtrc(df1, df2, np.where(f < 1, np.nan, f)), f < 1
     odds = np.where(low, f * df1 / df2, np.nan)  # Older versions of fdtrc lose digits near 1.
     tails = np.where(low, 1 - special.betainc(df1 / 2, df2 / 2, odds / (1 + odds)), tails)

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError
-from fastols.estimators.covariance import CLASSICAL
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View
 from fastols.estimators.status import STATUSES
@@ -102,11 +101,6 @@ class OneModel(Models):
     def is_weighted(self) -> bool:
         """Whether the rows have weights."""
         return self.catalogue.spec.weights is not None
-
-    @property
-    def has_classical_errors(self) -> bool:
-        """Whether the covariance is the classical one."""
-        return self.catalogue.spec.covariance == CLASSICAL
 
     @property
     def formula(self) -> Formula:

@@ -30,6 +30,7 @@ class Heading(NamedTuple):
     vcov: str = "classical"
     selected: bool = False
     window: str | None = None
+    note: str | None = None  # The estimator's.
 
     @property
     def n_models(self) -> int:
@@ -48,6 +49,7 @@ class Heading(NamedTuple):
             for name, value in options.items()
             if value not in (None, "classical")
         )
+        about += f", {show(self.note, 200)}" if self.note else ""
         counts = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
         return [
             *lines,

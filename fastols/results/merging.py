@@ -193,7 +193,7 @@ def estimated(
             spec.estimator.estimate(spec, Family(reduced.keys, [model], states), model, executor)
             for model, states in zip(models, reduced.states, strict=True)
         ]
-    return Catalogue(spec, reduced.keys, categories, parts, source)
+        return Catalogue(spec, reduced.keys, categories, spec.covariance.across(parts), source)
 
 
 def _alike(pieces: Sequence[_Piece]) -> list[_Piece]:
