@@ -1,43 +1,51 @@
 """``rolling``: a regression for each row, on the rows that lead up to it."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.api.options import By, check_level, prepare, refuse_each
-from fastols.errors import DataError, FormulaError, check_choice
+from fastols.errors import DataError, FormulaError, check_choice, check_count
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.passes import describe_models
-from fastols.estimators.spans import check_order_type, read_window
+from fastols.estimators.spans import Span, check_order_type, read_halflife, read_window
 from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
 from fastols.estimators.windows import Sliding, Windows
 from fastols.formula.design import build_models
-from fastols.formula.functions import why_not_learnt
+from fastols.formula.names import Names
 from fastols.inference.coefficients import STATISTICS, Statistic
 from fastols.io.arrays import from_numpy, new_array
-from fastols.io.tables import Column, Container, Labels, Table, Whole, export
+from fastols.io.scans import Source
+from fastols.io.tables import Column, Labels, Table, Whole, export
 from fastols.kernels.compiler import Flags, Ints
+from fastols.kernels.threads import ordered_map
 from fastols.machine import check_memory
 from fastols.report import printed
 from fastols.results import model_tables
 from fastols.results.catalogue import Entries
-from fastols.results.keyed import Chooser, as_list, input_columns, keyed_table
+from fastols.results.keyed import Chooser, KeyColumns, as_list, input_columns, keyed_table
 from fastols.results.warning import count_statuses, null_terms, warn_of_statuses
 from fastols.rows.data import Data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_PIECE_ROWS = 2**17  # Of the input, whose part of a table one thread puts together.
+
 
 def rolling(
     formula: str,
     data: Any,
     *,
-    window: int | str | None,
+    window: int | str | None = None,
+    halflife: float | str | None = None,
+    step: int = 1,
     order_by: str | None = None,
     include_current: bool = True,
     by: By = None,
@@ -53,37 +61,51 @@ def rolling(
     Args:
         window: A count of rows; a span of ``order_by`` such as ``"90d"``, ``"6mo"`` or ``"60i"``,
             open at its old end; or ``None`` for all rows so far.
+        halflife: In rows, or a span. A row of that age has half its weight.
+        step: Fit only every such row of a group. The others get a null status.
         order_by: The column that orders the rows. By default, input order counts.
         include_current: If false, the window ends just before the row, its ties or its month.
-        min_obs: The fewest usable rows for estimates. It defaults to a count of rows, and must be
-            given for any other window.
+        min_obs: The fewest usable rows for estimates. It defaults to a half-life or else a window
+            that is in rows, and must otherwise be given.
 
     The other options are those of ``ols``.
     """
-    span = read_window(window)
+    spans = {"window": read_window(window)}
+    if halflife is not None:
+        spans["halflife"] = read_halflife(halflife)
     if not isinstance(formula, str):
         raise FormulaError("rolling() takes one formula. Call it once for each.")
     if not isinstance(order_by, str | None):
         raise DataError(f"order_by is the name of one column, not {order_by!r}.")
-    windows = Windows(span, order_by, bool(include_current))
+    windows = Windows(
+        spans["window"],
+        order_by,
+        bool(include_current),
+        spans.get("halflife"),
+        check_count("step", step),
+    )
     options = by, weights, subset, min_obs, threads, progress
     spec, rows = prepare(formula, data, *options, windows, tables=tables)
     refuse_each(spec, "rolling")
-    check_order_type(span, next(map(spec.schema.field, spec.required), None))
-    if min_obs is None and span.unit != "rows":
-        raise DataError(
-            f"With window={span.text}, say how many rows a window needs: min_obs=20, for example."
-        )
-    if span.unit == "rows" and spec.min_obs > span.length:
-        raise DataError(f"min_obs={min_obs} is more than a window of {span.length} rows can hold.")
+    for option, span in spans.items():
+        check_order_type(option, span, next(map(spec.schema.field, spec.required), None))
+    fewest = _default_min_obs(spans) if min_obs is None else spec.min_obs
+    if windows.window.unit == "rows" and fewest > windows.window.length:
+        raise DataError(f"min_obs={min_obs} is more than a window of {window} rows can hold.")
     table = rows.scan.whole(rows.ordered)
     with np.errstate(all="ignore"):
-        sliding = _sliding(
-            spec, rows.holding(table), span.length if min_obs is None else spec.min_obs
-        )
-    fit = RollingFit(spec, table, rows.source.index, sliding)
+        sliding = _sliding(spec, rows.holding(table), fewest)
+    fit = RollingFit(spec, table, rows.source, sliding)
     warn_of_statuses(fit._status_counts(), fit._null_terms, expected=("ok", "too_few_rows"))
     return fit
+
+
+def _default_min_obs(spans: Mapping[str, Span]) -> int:
+    """The shorter of the window and the half-life, of those that are in rows."""
+    if lengths := [span.length for span in spans.values() if span.unit == "rows"]:
+        return math.ceil(min(lengths))
+    given = " and ".join(f"{option}={span.text}" for option, span in spans.items())
+    raise DataError(f"With {given}, say how many rows a window needs: min_obs=20, for example.")
 
 
 def _sliding(spec: Spec, rows: Data, min_obs: int) -> Sliding:
@@ -99,46 +121,49 @@ def _sliding(spec: Spec, rows: Data, min_obs: int) -> Sliding:
 class RollingFit:
     """A model for each input row. Tables are in input order, so they attach with no join.
 
-    A row outside ``subset``, or with a null ``order_by``, has no model and a null status.
+    A row outside ``subset``, with a null ``order_by`` or between steps has no model and a null status.
     """
 
-    def __init__(self, spec: Spec, table: pa.Table, index: Any, sliding: Sliding) -> None:
-        self._spec, self._sliding, self._index, self._n_rows = spec, sliding, index, table.num_rows
+    def __init__(self, spec: Spec, table: pa.Table, source: Source, sliding: Sliding) -> None:
+        self._spec, self._source, self._sliding = spec, source, sliding
+        self._index, self._n_rows = source.index, table.num_rows
         keys = input_columns(spec.schema, table, list(dict.fromkeys([*spec.by, *spec.required])))
         # Copies, since the caller may edit the frame.
         self._keys = [(field, pa.concat_arrays([array])) for field, array in keys]
         self._shown: Flags | None = None  # The input rows that filter() kept.
         terms: set[str] = set()
+        counts: list[Ints] = []
 
         def estimates(part: Fitted, _: Ints) -> Entries:
             terms.update(null_terms(part))
+            counts.append(_count_codes(part.status))
             return model_tables.coef(part, "estimate", "")
 
         # The estimates are all that most callers want, and the statuses come with them.
-        self._estimates, self._null_terms = self._columns(estimates), sorted(terms)
+        self._estimates = self._columns(estimates, errors=False)
+        self._null_terms, self._counts = sorted(terms), sum(counts)
 
-    def _columns(self, entries_of: Callable[[Fitted, Ints], Entries]) -> dict[str, Column]:
+    def _columns(
+        self, entries_of: Callable[[Fitted, Ints], Entries], errors: bool = True
+    ) -> dict[str, Column]:
         """Slide over the rows, and put each chunk's entries in their input rows."""
         sliding, nowhere = self._sliding, np.empty(0, np.int64)
         with np.errstate(all="ignore"):
-            template = entries_of(sliding.fit(nowhere), nowhere)
+            template = entries_of(sliding.fit(nowhere, errors), nowhere)
         shape = (self._n_rows, template.each)
-        complete = sliding.size == self._n_rows and self._shown is None
+        complete = sliding.size == self._n_rows and self._shown is None and sliding.due is None
         check_memory(self._n_rows, 4 * template.each * len(template.columns), "rows")
         arrays = {
             name: _blank(column, shape, complete) for name, column in template.columns.items()
         }
 
-        def work(part: Fitted, places: Ints) -> None:
-            rows = places if sliding.positions is None else sliding.positions[places]
-            where = (
-                slice(rows[0], rows[-1] + 1)
-                if sliding.positions is None and self._shown is None
-                else rows
-            )
-            for name, column in entries_of(part, places).columns.items():
+        def work(places: Ints) -> None:
+            rows: Any = places if sliding.positions is None else sliding.positions[places]
+            if complete and sliding.positions is None:
+                rows = slice(places[0], places[-1] + 1)
+            for name, column in entries_of(sliding.fit(places, errors), places).columns.items():
                 values = column[0] if isinstance(column, Labels | Whole) else column
-                arrays[name][where] = values.reshape(len(places), template.each)
+                arrays[name][rows] = values.reshape(len(places), template.each)
 
         wanted = (
             self._shown
@@ -148,26 +173,40 @@ class RollingFit:
         sliding.visit(work, self._spec.executor(), wanted)
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
-    def _arrow(self, columns: Mapping[str, Column], rows: Ints | None = None) -> pa.Table:
-        """``rows`` is the input row of each entry, unless there is one for each."""
-        table, shown = keyed_table(self._keys, columns, rows), self._shown
-        if shown is None:
-            return table
-        return table.filter(from_numpy(shown if rows is None else shown[rows]))
+    def _arrow(
+        self, columns: Mapping[str, Column], kept: KeyColumns = (), numbered: bool = False
+    ) -> pa.Table:
+        """The keys, any ``kept`` columns, each row's number if asked, and then some results."""
 
-    def _by_row(self, columns: Mapping[str, Column]) -> Table:
+        def piece(start: int) -> pa.Table:
+            rows = slice(start, start + _PIECE_ROWS)
+            keys = [(field, array[rows]) for field, array in (*self._keys, *kept)]
+            own = {name: _sliced(column, rows) for name, column in columns.items()}
+            shown, places = None if self._shown is None else self._shown[rows], None
+            if numbered:
+                size, each = own["term"][0].shape
+                places = np.arange(size).repeat(each)
+                own = {"row": np.add(places, start, out=new_array(len(places), np.int64)), **own}
+                shown = None if shown is None else shown[places]
+            table = keyed_table(keys, own, places)
+            return table if shown is None else table.filter(from_numpy(shown))
+
+        starts = range(0, max(self._n_rows, 1), _PIECE_ROWS)
+        return pa.concat_tables(ordered_map(piece, starts, self._spec.threads))
+
+    def _by_row(self, columns: Mapping[str, Column], kept: KeyColumns = ()) -> Table:
         index = (
             self._index if self._index is None or self._shown is None else self._index[self._shown]
         )
-        return export(self._arrow(columns), self._spec.container, index)
+        return export(self._arrow(columns, kept), self._spec.container, index)
 
     def __len__(self) -> int:
         return sum(self._status_counts().values())
 
     def _status_counts(self) -> dict[str, int]:
-        codes = self._estimates["status"][0].ravel()
-        codes = codes if self._shown is None else codes[self._shown]
-        return count_statuses([np.count_nonzero(codes == code) for code in range(len(STATUSES))])
+        if self._shown is None:
+            return count_statuses(self._counts)
+        return count_statuses(_count_codes(self._estimates["status"][0][self._shown]))
 
     def filter(self, conditions: Mapping[str, Any] | Table = None, /, **more: Any) -> "RollingFit":
         """Narrow to the rows with given keys, ``order_by`` values or ``status``, as ``Fit.filter`` does."""
@@ -197,17 +236,39 @@ class RollingFit:
         picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [self._sliding.model])
         columns = self._columns(lambda part, _: model_tables.tidy(part, level, picked))
-        codes = columns["term"][0]
-        codes[:] = np.arange(codes.shape[1])
-        rows = new_array(codes.shape, np.int64)
-        rows[:] = np.arange(self._n_rows)[:, None]
-        return export(self._arrow({"row": rows, **columns}, rows.ravel()), self._spec.container)
+        term = cast(Labels, columns["term"])  # A row with no model has its terms too.
+        codes = np.broadcast_to(np.arange(term.codes.shape[1], dtype=np.int32), term.codes.shape)
+        columns["term"] = Labels(codes, term.names)
+        return export(self._arrow(columns, numbered=True), self._spec.container)
 
-    def augment(self) -> Table:
-        """Each row's ``fitted`` and ``resid`` under its own window's model."""
-        return self._by_row(
-            self._columns(lambda part, places: Entries(self._sliding.own_rows(part, places)))
-        )
+    def augment(self, keep: str | Sequence[str] | None = None) -> Table:
+        """Each row's ``fitted`` and ``resid`` under its own window's model.
+
+        ``keep`` copies input columns, which are read now.
+        """
+        kept = self._kept(keep)
+        own_rows = self._sliding.own_rows
+        columns = self._columns(lambda part, places: Entries(own_rows(part, places)), errors=False)
+        return self._by_row(columns, kept)
+
+    def _kept(self, keep: str | Sequence[str] | None) -> KeyColumns:
+        """Some input columns, less those that are keys."""
+        keys = {field.name for field, _ in self._keys}
+        names = [name for name in Names(self._spec.columns).find_all(keep) if name not in keys]
+        if not names:
+            return []
+        if not self._source.rereadable:
+            raise DataError(
+                "keep needs the rows again, but a reader can be read only once. Pass a table or a path."
+            )
+        wanted = self._spec.wanted
+        added = [name for name in names if name not in wanted.columns]
+        wanted = replace(wanted, columns=[*wanted.columns, *added], labels=[*wanted.labels, *added])
+        data = self._spec.open(self._source, wanted)
+        table = data.scan.whole(data.ordered)
+        if table.num_rows != self._n_rows or not self._sliding.is_of(data.holding(table), table):
+            raise DataError("The data has changed since the fit. Fit again.")
+        return input_columns(data.scan.schema, table, names)
 
     def plot(self, kind: Literal["coef"] | None = None) -> "Figure":
         """A Matplotlib figure of each coefficient along time. Needs the extra ``[plot]``."""
@@ -228,13 +289,14 @@ class RollingFit:
         )
 
     def _heading(self) -> printed.Heading:
-        spec = self._spec
+        spec, windows = self._spec, cast(Windows, self._spec.estimator)
         return printed.Heading(
             [self._sliding.model.formula.text],
             spec.by,
             self._status_counts(),
             spec.weights,
-            window=cast(Windows, spec.estimator).window.text,
+            window=windows.window.text
+            + (f", half-life {windows.halflife.text}" if windows.halflife else ""),
         )
 
     def _preview(self) -> pa.Table:
@@ -248,16 +310,23 @@ class RollingFit:
         return printed.overview_html(self._heading(), self._preview())
 
 
+def _count_codes(codes: np.ndarray) -> Ints:
+    return np.array([np.count_nonzero(codes == code) for code in range(len(STATUSES))])
+
+
 def _blank(column: Column, shape: tuple[int, int], complete: bool) -> np.ndarray:
     """Space for a column of all rows, null to start with unless all will be filled."""
-    if isinstance(column, Labels):
-        codes = new_array(shape, np.int32)
-        codes.fill(-1)
-        return codes
-    array = new_array(shape)
+    dtype, null = (np.int32, -1) if isinstance(column, Labels) else (np.float64, np.nan)
+    array = new_array(shape, dtype)
     if not complete:
-        array.fill(np.nan)
+        array.fill(null)
     return array
+
+
+def _sliced(column: Column, rows: slice) -> Column:
+    if isinstance(column, Labels | Whole):
+        return type(column)(column[0][rows], column[1])  # type: ignore[arg-type]
+    return column[rows]
 
 
 def _like(column: Column, array: np.ndarray) -> Column:

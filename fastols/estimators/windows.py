@@ -5,50 +5,53 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from fastols.estimators.decay import forget_faded, with_decayed_errors
 from fastols.estimators.family import Family
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.ols import Ols, least_squares
 from fastols.estimators.rowpass import evaluate_rows, row_models
-from fastols.estimators.spans import Window, month_numbers, window_bounds
+from fastols.estimators.spans import Ordered, Span, clock_of, window_bounds
 from fastols.estimators.tolerance import column_tolerance
 from fastols.formula.design import Model
 from fastols.groups.keys import Keys
 from fastols.groups.ranks import ranks_of, sortable
+from fastols.groups.runs import Runs
 from fastols.io.arrays import flags_of, new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.rows.blocks import Block
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
-from fastols.rows.loader import Loader
+from fastols.rows.loader import Loaded, Loader, load_columns
 from fastols.states.accuracy import factor
-from fastols.states.states import CrossProducts, States, Triangles, bytes_a_state
+from fastols.states.series import Clock, Series, usable_rows
+from fastols.states.states import CrossProducts, Triangles, bytes_a_state
 from fastols.thresholds import THRESHOLDS
-
-S = TypeVar("S", bound=States)
 
 
 @dataclass(frozen=True)
 class Windows(Ols):
     """Least squares on each row's window. The options are ``rolling``'s."""
 
-    window: Window
+    window: Span
     order_by: str | None
     include_current: bool
+    halflife: Span | None = None
+    step: int = 1
     column_fields = ("order_by",)
 
 
-def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> tuple[Block, Ints]:
-    """The rows that get a model, by group and then by ``order_by``; and that column as integers."""
+def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> Ordered:
+    """The rows that get a model, by group and then by ``order_by``."""
     rows = data.rows_in_subset(table)
     if order_by is None:
-        return Block.of(table, data.by, rows), np.empty(0, np.int64)
-    times = _times(data, Block.of(table, rows=rows), order_by)
+        return Ordered(Block.of(table, data.by, rows), np.empty(0, np.int64), None)
+    field, categories = data.scan.schema.field(order_by), data.scan.categories.get(order_by)
+    times = sortable(field, Block.of(table, rows=rows).column(order_by), categories)
     if times.null_count:
         known = np.flatnonzero(flags_of(times.is_valid()))
         rows, times = known if rows is None else rows[known], times.drop_null()
@@ -61,24 +64,16 @@ def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> tuple[
         by_time = np.argsort(ticks, kind="stable")
         within = Block.of(table, data.by, by_time if rows is None else rows[by_time]).runs
         both = by_time if within.order is None else by_time[within.order]
-        return replace(block, runs=within._replace(order=both.astype(np.int32))), ticks[both]
-    return block, sorted_ticks
+        block, sorted_ticks = replace(block, runs=within._replace(order=both.astype(np.int32))), ticks[both]
+    return Ordered(block, sorted_ticks, times)
 
 
-def _times(data: Data, block: Block, order_by: str) -> pa.Array:
-    field, categories = data.scan.schema.field(order_by), data.scan.categories.get(order_by)
-    return sortable(field, block.column(order_by), categories)
-
-
-def _bounds(windows: Windows, data: Data, block: Block, ticks: Ints) -> tuple[Ints, Ints]:
-    """Where the window of each of a block's rows starts and stops."""
-    window, kind, months = windows.window, None, None
-    if windows.order_by is not None and window.unit not in ("rows", "all"):
-        times = _times(data, block, windows.order_by)
-        kind = times.type
-        if window.unit == "mo" and block.size:
-            months = month_numbers(block.in_run_order(times))
-    return window_bounds(window, windows.include_current, block.runs.starts, ticks, months, kind)
+def _every(step: int, runs: Runs) -> Flags | None:
+    """The rows of each run whose number, from 1, is a multiple of ``step``; unless that is all."""
+    if step == 1:
+        return None
+    numbers = np.arange(1, runs.starts[-1] + 1) - runs.spread(runs.starts[:-1])
+    return numbers % min(step, len(numbers) + 1) == 0
 
 
 class Sliding:
@@ -87,99 +82,111 @@ class Sliding:
     def __init__(
         self, windows: Windows, model: Model, data: Data, table: pa.Table, min_obs: int
     ) -> None:
-        self.model, self.min_obs, self.include_current = model, min_obs, windows.include_current
-        block, ticks = in_window_order(data, table, windows.order_by)
+        self.windows, self.model, self.min_obs = windows, model, min_obs
+        ordered = in_window_order(data, table, windows.order_by)
+        block = ordered.block
         self.size, self.positions = block.size, block.positions
-        self.starts, self.stops = _bounds(windows, data, block, ticks)
+        self.starts, self.stops = window_bounds(windows.window, windows.include_current, ordered)
+        self.due = _every(windows.step, block.runs)  # The places that get a model, if not all.
         # Tables are made later, from copies that the caller cannot change.
         inputs = Inputs(block, model.design.levels)
         columns = [inputs[value] for value in model.design.inputs]
         if self.positions is None:
             columns = [np.positive(column, out=new_array(len(column))) for column in columns]
-        self.rows = Loader(model.design).of_arrays(columns)
-        offset = model.formula.offset
-        self.offset = columns[model.design.inputs.index(offset)] if offset else None
+        self.columns, self.rows = columns, Loader(model.design).of_arrays(columns)
         self.chunk = max(4, THRESHOLDS.chunk_bytes // bytes_a_state(self.rows.shape))
-        self.stride = max(self.chunk // 8, math.isqrt(self.size), 1)
-        self._strides: dict[type[States], States] = {}
+        self.clock = None
+        if halflife := windows.halflife:
+            times, per_tick = clock_of(halflife, ordered)
+            usable = usable_rows(self.rows, columns)
+            self.clock = Clock.of(times, per_tick / halflife.length, usable)
+        self.series = self._series(self.rows, self.columns, 1)
+
+    def is_of(self, data: Data, table: pa.Table) -> bool:
+        """Whether a table has these rows, in the same places."""
+        block = in_window_order(data, table, self.windows.order_by).block
+        inputs = Inputs(block, self.model.design.levels)
+        pairs = zip(self.model.design.inputs, self.columns, strict=True)
+        return np.array_equal(block.positions, self.positions) and all(  # type: ignore[arg-type]
+            np.array_equal(inputs[value], column, equal_nan=True) for value, column in pairs
+        )
+
+    def _series(self, rows: Loaded, inputs: list[Floats], power: int) -> Series:
+        """Some rows under a power of their factors."""
+        clock = self.clock and self.clock._replace(rate=self.clock.rate * power)
+        return Series(rows, inputs, max(self.chunk // 8, math.isqrt(self.size), 1), clock)
 
     def visit(
-        self, work: Callable[[Fitted, Ints], None], executor: Executor, wanted: Flags | None = None
+        self, work: Callable[[Ints], None], executor: Executor, wanted: Flags | None = None
     ) -> None:
-        """Call ``work`` with the models of each chunk of windows, and their places."""
-        leaps = (np.diff(self.starts) > self.chunk) | (np.diff(self.stops) > self.chunk)
-        edges = np.union1d([*range(0, self.size, self.chunk), self.size], np.flatnonzero(leaps) + 1)
+        """Call ``work`` with the places of each chunk of windows."""
+        if self.due is not None:
+            wanted = self.due if wanted is None else wanted & self.due
 
         def run(start: int, stop: int) -> None:
             places = np.arange(start, stop)
-            if len(places := places if wanted is None else places[wanted[start:stop]]):
-                work(self.fit(places), places)
+            for some in self._between_leaps(
+                places if wanted is None else places[wanted[start:stop]]
+            ):
+                work(some)
 
-        tasks = ((b - a, partial(run, a, b)) for a, b in pairwise(edges.tolist()))
-        list(executor.map("Sliding", tasks, self.size))
+        edges = pairwise([*range(0, self.size, self.chunk), self.size])
+        list(executor.map("Sliding", ((b - a, partial(run, a, b)) for a, b in edges), self.size))
 
-    def fit(self, places: Ints) -> Fitted:
-        """The models of some windows, on one thread."""
-        products = self._reduce(places, CrossProducts)
+    def _between_leaps(self, places: Ints) -> list[Ints]:
+        """Cut some places wherever a bound moves by more than a chunk, so that few rows are loaded."""
+        if not len(places):
+            return []
+        bounds = self.starts, self.stops
+        if all(bound[places[-1]] - bound[places[0]] <= 2 * self.chunk for bound in bounds):
+            return [places]
+        moves = np.maximum(*(np.diff(bound[places]) for bound in bounds))
+        return np.split(places, np.flatnonzero(moves > self.chunk) + 1)
+
+    def fit(self, places: Ints, errors: bool = True) -> Fitted:
+        """The models of some windows, on one thread. Without ``errors``, trust only their estimates."""
+        starts, stops = self.starts[places], self.stops[places]
+
+        def by_qr(chosen: Flags, _: Flags) -> Triangles:
+            redone = self.series.reduce(starts[chosen], stops[chosen], Triangles)
+            if self.clock:  # Cross-products that have faded out of range end up here.
+                forget_faded(redone)
+            return redone
+
+        products = self.series.reduce(starts, stops, CrossProducts)
         states, solution, _ = factor(
             products,
             self.model,
             column_tolerance(self.model, products, {}),
             threads=1,
-            by_qr=lambda chosen, _: self._reduce(places[chosen], Triangles),
+            by_qr=by_qr,
             refinable=False,
             min_obs=max(self.min_obs, 1),
         )
         keys = Keys([], len(places))
         family = Family(keys, [self.model], states, solution=solution, pool=lambda: self._pooled)
-        return least_squares(family, self.model, self.min_obs, threads=1)
+        fitted = least_squares(family, self.model, self.min_obs, threads=1)
+        if not (self.clock and errors):
+            return fitted
+        squared, *counts = (one.reduce(starts, stops, Triangles) for one in self._companions)
+        sums = (one.weight for one in counts or (states, squared))
+        newest = self.clock.of_newest(stops - 1, np.maximum(places, stops - 1))
+        return with_decayed_errors(fitted, squared, *sums, newest)
+
+    @cached_property
+    def _companions(self) -> list[Series]:
+        """The rows under d²; then, if they have weights of their own, only d and d²."""
+        squared = self._series(self.rows, self.columns, 2)
+        if self.model.design.weights is None:
+            return [squared]
+        usable = usable_rows(self.rows, self.columns).astype(np.float64)
+        return [squared, *(self._series(load_columns([], usable), [usable], k) for k in (1, 2))]
 
     @cached_property
     def _pooled(self) -> Triangles:
         """The state of all the valid rows."""
         loader = Loader(self.model.design, met_invalid=np.zeros(1, np.bool_))
-        rows = self.rows._replace(
-            packed=loader.template._replace(addresses=self.rows.packed.addresses)
-        )
-        return Triangles.of_runs(rows, np.array([0, self.size]))
-
-    def _reduce(self, places: Ints, kind: type[S]) -> S:
-        states, common = (
-            kind.empty(len(places), self.rows.shape),
-            kind.of_no_rows(1, self.rows.shape),
-        )
-        if not len(places):
-            return states
-        starts, stops = self.starts[places], self.stops[places]
-        pieces = [(starts[0], stops[-1])]
-        # Long windows share most of their rows, and whole strides of those are reduced once.
-        first, last = -(-starts[-1] // self.stride), stops[0] // self.stride
-        if first < last:
-            common.merge(
-                self._of_strides(kind).take(slice(first, last)), np.zeros(last - first, np.int64)
-            )
-            pieces = [(starts[0], first * self.stride), (last * self.stride, stops[-1])]
-            stops = stops - (last - first) * self.stride
-        states.slide(self._single_rows(pieces), starts - starts[0], stops - starts[0], common)
-        return states
-
-    def _single_rows(self, pieces: list[tuple[int, int]]) -> States:
-        """The state of each row of some ranges, and then of no rows. Their triangles would be zero."""
-        shape, first = self.rows.shape._replace(width=0), 0
-        size = sum(stop - start for start, stop in pieces)
-        singles = CrossProducts.empty(size + 1, shape)
-        singles.put([size], singles.of_no_rows(1, shape))
-        for start, stop in pieces:
-            edges = np.arange(stop - start + 1)
-            singles.reduce(self.rows.since(start), edges, first + edges[:-1, None])
-            first += stop - start
-        return singles
-
-    def _of_strides(self, kind: type[S]) -> S:
-        if kind not in self._strides:  # Threads that race here find the same values.
-            edges = np.arange(self.size // self.stride + 1) * self.stride
-            self._strides[kind] = kind.of_runs(self.rows, edges)
-        return self._strides[kind]  # type: ignore[return-value]
+        return Triangles.of_runs(loader.of_arrays(self.columns), np.array([0, self.size]))
 
     def own_rows(self, fitted: Fitted, places: Ints) -> dict[str, Floats]:
         """Each window's own row under its model."""
@@ -189,7 +196,12 @@ class Sliding:
         models[offsets] = np.where(fitted.has_estimates, np.arange(fitted.size), -1)
         names, starts = ["fitted", "resid"], np.arange(len(models) + 1)
         found, _ = evaluate_rows(
-            self.rows.since(first), starts, models, row_models(fitted), names, self.include_current
+            self.rows.since(first),
+            starts,
+            models,
+            row_models(fitted),
+            names,
+            self.windows.include_current,
         )
         if self.offset is not None:
             found["fitted"] += self.offset[first : first + len(models)]
