@@ -17,6 +17,7 @@ from fastols.estimators.covariance import CLASSICAL, Covariance
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.ols import Ols
 from fastols.estimators.spec import Spec
+from fastols.formula.design import Model
 from fastols.kernels.compiler import Floats
 from fastols.rows.loader import Shape
 from fastols.states.states import Triangles
@@ -39,11 +40,14 @@ class Decayed(Covariance):
         return None
 
 
+DECAYED = Decayed()
+
+
 def check_decay(spec: Spec, decay: object) -> float:
     """The factor that a ``decay`` argument gives, if a fit can take it."""
     if not isinstance(decay, Real) or isinstance(decay, bool) or not 0 < float(decay) <= 1:
         raise DataError(f"decay must be above 0 and at most 1, as 0.99 is, not {shorten(decay)}.")
-    if decay != 1 and (spec.estimator != Ols() or spec.covariance not in (CLASSICAL, Decayed())):
+    if decay != 1 and (spec.estimator != Ols() or spec.covariance not in (CLASSICAL, DECAYED)):
         raise DataError(
             "decay is for fits from ols() with classical errors: a search, a penalty or other "
             "errors would take faded rows for whole ones. Fit only the recent rows instead."
@@ -137,19 +141,30 @@ class Faded(NamedTuple):
         """The parts, with those that have columns in another design's."""
         return *map(restate, self[:2]), *self[2:]
 
-    def estimated(self, estimate: Callable[[Triangles], Fitted]) -> Fitted:
-        """Decayed models, given a way to estimate plain ones.
 
-        Their ``states`` are under w·d·Σd/Σd², whose factors and their squares both sum to the
-        effective number of rows. So those never fade away, and can stand in for precisions.
-        """
-        unit = np.where(self.total.weight > 0, self.total_squared.weight / self.total.weight, 1.0)
-        states, squared, total, total_squared = self.times(1 / unit)
+def estimate_faded(
+    estimate: Callable[[Model, Triangles], Fitted],
+    models: Sequence[Model],
+    parts: Sequence[Triangles],
+) -> list[Fitted]:
+    """Decayed models, from the parts of each one's ``Faded`` in turn, and a way to estimate plain ones.
+
+    Their ``states`` are under w·d·Σd/Σd², whose factors and their squares both sum to the
+    effective number of rows. So those never fade away, and can stand in for precisions.
+    """
+    found, each = [], len(Faded._fields)
+    for number, model in enumerate(models):
+        faded = Faded(*parts[each * number : each * (number + 1)])
+        unit = np.where(
+            faded.total.weight > 0, faded.total_squared.weight / faded.total.weight, 1.0
+        )
+        states, squared, total, total_squared = faded.times(1 / unit)
         forget_faded(states)
         sums = total.weight, total_squared.weight
-        fitted = with_decayed_errors(estimate(states), squared, *sums, unit)
+        fitted = with_decayed_errors(estimate(model, states), squared, *sums, unit)
         extras = {f"squared.{name}": array for name, array in squared.arrays().items()}
-        return replace(fitted, extras={**extras, "decay.unit": unit})
+        found.append(replace(fitted, extras={**extras, "decay.unit": unit}))
+    return found
 
 
 def _of_weights(weights: Floats) -> Triangles:

@@ -64,7 +64,10 @@ def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> Ordere
         by_time = np.argsort(ticks, kind="stable")
         within = Block.of(table, data.by, by_time if rows is None else rows[by_time]).runs
         both = by_time if within.order is None else by_time[within.order]
-        block, sorted_ticks = replace(block, runs=within._replace(order=both.astype(np.int32))), ticks[both]
+        block, sorted_ticks = (
+            replace(block, runs=within._replace(order=both.astype(np.int32))),
+            ticks[both],
+        )
     return Ordered(block, sorted_ticks, times)
 
 

@@ -94,7 +94,8 @@ def write_records(rows: Rows, first: int, tile: Floats, out: Floats) -> None:
 class Sweep(NamedTuple):
     """Windows [start, stop) of some records. Neither bound may decrease.
 
-    They may all hold further rows, which lie just before the last start and are given as a state.
+    If they all hold the record at the last start, they may also hold further rows just before it,
+    which are given as a state.
     """
 
     records: Floats  # At least one.

@@ -75,8 +75,8 @@ class Series:
         states = kind.empty(len(starts), self.rows.shape)
         if not len(starts):
             return states
-        # Long windows all hold the rows from the last start to the first stop.
-        low, high = starts[-1], stops[0]
+        # Long windows all hold the rows from the last start up to the first window's last.
+        low, high = starts[-1], stops[0] - 1
         if high - low > 2 * self.stride:
             common = self._of_range(low, high, kind)
         else:

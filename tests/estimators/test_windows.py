@@ -1,15 +1,19 @@
 """Each window equals ``ols`` on its rows."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 import fastols
+from fastols.cli.commands import app
 from tests.problems import tables
-from tests.support import assert_close, assert_tables_close, values
+from tests.support import DATA, assert_close, assert_tables_close, values
 
 FORMULAS = [
     "y ~ x",
@@ -220,6 +224,11 @@ def test_later_tables_are_of_the_rows_as_they_were():
         ({"window": "5y", "min_obs": 3}, "needs order_by"),
         ({"window": "5y", "order_by": "year", "min_obs": 3}, "does not suit 'year'.*\"60i\""),
         ({"window": None}, "min_obs"),
+        ({"halflife": 0}, "Cannot read halflife"),
+        ({"halflife": np.inf}, "Cannot read halflife"),
+        ({"halflife": "5i", "order_by": "year"}, "min_obs"),
+        ({"halflife": "5d", "order_by": "year", "min_obs": 3}, "halflife='5d' does not suit"),
+        ({"window": 3, "step": 0}, "step"),
         ({"window": 3, "min_obs": 4}, "more than a window"),
         ({"window": 3, "formula": "lifeExp ~ scale(pop)"}, "beyond a window"),
     ],
@@ -244,3 +253,41 @@ def test_tables_too_large_for_memory_are_refused(monkeypatch):
     data = {"y": np.ones(10**5), "f": np.arange(10**5) % 500}
     with pytest.raises(fastols.DataError, match=r"100,000 rows.*GB of memory"):
         fastols.rolling("y ~ factor(f)", data, window=999)
+
+
+@pytest.mark.parametrize("options", [{"window": 6}, {"halflife": 3}])
+@pytest.mark.parametrize("step", [5, 10**30])
+def test_steps_count_each_groups_rows(gapminder, options, step):
+    frame = gapminder.to_pandas().sample(frac=1, random_state=0)
+    options = {"by": "country", "order_by": "year", "min_obs": 3, **options}
+    every = fastols.rolling("lifeExp ~ pop", frame, **options).glance()
+    fit = fastols.rolling("lifeExp ~ pop", frame, step=step, **options)
+    due = frame.year.isin([1972, 1997] if step == 5 else [])
+    pd.testing.assert_frame_equal(fit.glance()[due], every[due])
+    assert fit.coef()[~due][["b_pop", "status"]].isna().all(axis=None)
+    assert len(fit) == due.sum()
+
+
+def test_augment_keeps_columns(gapminder):
+    frame = gapminder.to_pandas().sample(frac=1, random_state=0)
+    fit = fastols.rolling("lifeExp ~ pop", frame, by="country", order_by="year", window=4)
+    found = fit.filter(country="Peru").augment(keep=["continent", "year", "pop"])
+    assert list(found) == ["country", "year", "continent", "pop", "fitted", "resid"]
+    assert found.iloc[:, :4].equals(frame[frame.country == "Peru"][list(found)[:4]])
+
+
+def test_columns_are_not_kept_from_changed_rows():
+    data = dict(zip("xyz", np.random.default_rng(0).normal(size=(3, 9)), strict=True))
+    fit = fastols.rolling("y ~ x", data, window=4)
+    data["y"][0] = 0
+    with pytest.raises(fastols.DataError, match="has changed"):
+        fit.augment(keep="z")
+
+
+def test_the_command_fades_steps_and_keeps(gapminder):
+    options = ["--halflife", "7.5", "--step", "9", "--table", "augment", "--keep", "country"]
+    command = ["rolling", str(DATA / "gapminder.parquet"), "lifeExp ~ pop", *options, "-o", "-"]
+    found = pd.read_csv(io.StringIO(CliRunner().invoke(app, command).stdout))
+    expected = fastols.rolling("lifeExp ~ pop", gapminder, halflife=7.5, step=9).augment()
+    assert_close(found.resid, values(expected, "resid"))
+    assert list(found.country) == gapminder["country"].to_pylist()
