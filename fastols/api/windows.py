@@ -174,19 +174,22 @@ class RollingFit:
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
     def _arrow(
-        self, columns: Mapping[str, Column], kept: KeyColumns = (), numbered: bool = False
+        self, columns: Mapping[str, Column], kept: KeyColumns = (), terms: Labels | None = None
     ) -> pa.Table:
-        """The keys, any ``kept`` columns, each row's number if asked, and then some results."""
+        """The keys, any ``kept`` columns, and some results: one for each row, or for its ``terms``."""
+        if terms is not None:  # Every piece has the same.
+            size, each = min(self._n_rows, _PIECE_ROWS), len(terms.codes)
+            owners, codes = np.arange(size).repeat(each), np.tile(terms.codes, size)
 
         def piece(start: int) -> pa.Table:
-            rows = slice(start, start + _PIECE_ROWS)
+            rows = slice(start, min(start + _PIECE_ROWS, self._n_rows))
             keys = [(field, array[rows]) for field, array in (*self._keys, *kept)]
             own = {name: _sliced(column, rows) for name, column in columns.items()}
             shown, places = None if self._shown is None else self._shown[rows], None
-            if numbered:
-                size, each = own["term"][0].shape
-                places = np.arange(size).repeat(each)
-                own = {"row": np.add(places, start, out=new_array(len(places), np.int64)), **own}
+            if terms is not None:
+                places = owners[: (rows.stop - start) * each]
+                numbers = np.add(places, start, out=new_array(len(places), np.int64))
+                own = {"row": numbers, "term": Labels(codes[: len(places)], terms.names), **own}
                 shown = None if shown is None else shown[places]
             table = keyed_table(keys, own, places)
             return table if shown is None else table.filter(from_numpy(shown))
@@ -236,10 +239,9 @@ class RollingFit:
         picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [self._sliding.model])
         columns = self._columns(lambda part, _: model_tables.tidy(part, level, picked))
-        term = cast(Labels, columns["term"])  # A row with no model has its terms too.
-        codes = np.broadcast_to(np.arange(term.codes.shape[1], dtype=np.int32), term.codes.shape)
-        columns["term"] = Labels(codes, term.names)
-        return export(self._arrow(columns, numbered=True), self._spec.container)
+        codes, names = cast(Labels, columns.pop("term"))  # A row with no model has its terms too.
+        listed = Labels(np.arange(codes.shape[1], dtype=np.int32), names)
+        return export(self._arrow(columns, terms=listed), self._spec.container)
 
     def augment(self, keep: str | Sequence[str] | None = None) -> Table:
         """Each row's ``fitted`` and ``resid`` under its own window's model.

@@ -172,9 +172,9 @@ class Sliding:
         if not (self.clock and errors):
             return fitted
         squared, *counts = (one.reduce(starts, stops, Triangles) for one in self._companions)
-        sums = (one.weight for one in counts or (states, squared))
+        total, total_squared = (one.weight for one in counts or (states, squared))
         newest = self.clock.of_newest(stops - 1, np.maximum(places, stops - 1))
-        return with_decayed_errors(fitted, squared, *sums, newest)
+        return with_decayed_errors(fitted, squared, total, total_squared, newest)
 
     @cached_property
     def _companions(self) -> list[Series]:

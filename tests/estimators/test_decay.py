@@ -109,7 +109,7 @@ def test_every_decayed_window(seed, halflife, window, current, weighted, interce
         age = place - np.arange(len(own))
         behind = (gap if isinstance(window, str) else age) - (not current)
         inside = (behind >= 0) & (behind < {None: 999, 12: 12, "15i": 15}[window])
-        age = age - min(0, age[inside].min(initial=0))  # Later rows that are tied with this one.
+        age = age - age[inside].min(initial=0)  # A window may hold later rows that are tied.
         d = 0.5 ** (gap / 6 if halflife == "6i" else age / halflife)
         used = inside & own.x.notna().to_numpy() & ((own.w > 0).to_numpy() | (not weighted))
         if used.sum() < 6:
@@ -282,6 +282,21 @@ def test_combine_keeps_the_factors():
     decayed, plain = fastols.ols("y ~ x", a).with_rows(b, decay=0.5), fastols.ols("y ~ x", c)
     for fits in ([decayed, plain], [plain, decayed]):
         assert_tables_close(fastols.combine(fits).glance(), decayed.with_rows(c).glance())
+
+
+def test_no_rows_too_few_and_invalid_ones():
+    frame = series(40).assign(g=lambda f: np.minimum(f.index, 2))
+    frame.loc[0, "x"] = np.inf
+    plain = fastols.ols("y ~ x + z", arrow(frame), by="g")
+    fit = plain.with_rows(arrow(frame)[:0], decay=0.5)
+    assert_tables_close(fit.tidy(), plain.tidy())
+    assert_close(fit.glance()["rss"], values(plain.glance(), "rss") / 2)
+    empty = fastols.ols("y ~ x + z", arrow(frame)[:0], by="g").with_rows(frame[:0], decay=0.5)
+    assert_tables_close(empty.with_rows(frame[2:], decay=0.5).tidy(), plain.filter(g=2).tidy())
+    windows = fastols.rolling("y ~ x + z", arrow(frame), halflife=0.5, window=9, min_obs=1).glance()
+    assert windows["status"].to_pylist()[8:10] == ["invalid_values", "ok"]
+    assert windows["df_resid"][-1].as_py() < 0 and windows["sigma"].null_count == 40
+    assert fastols.rolling("y ~ x", arrow(frame)[:0], halflife=3, step=2).tidy().num_rows == 0
 
 
 @pytest.mark.parametrize("decay", [0, -0.5, 1.01, np.nan, "0.9", None, True])

@@ -195,7 +195,8 @@ def test_spans_are_open_at_the_old_end():
     assert counts([-(2**63), 0, 2**63 - 1], "5i") == [1, 1, 1]
 
 
-def test_tables_line_up_with_the_input(gapminder):
+def test_tables_line_up_with_the_input(gapminder, monkeypatch):
+    monkeypatch.setattr("fastols.api.windows._PIECE_ROWS", 500)
     frame = gapminder.to_pandas().sample(frac=1, random_state=0)
     fit = fastols.rolling("lifeExp ~ pop", frame, by="country", order_by="year", window=4)
     coef = fit.coef()
@@ -203,6 +204,10 @@ def test_tables_line_up_with_the_input(gapminder):
     assert coef[["country", "year"]].equals(frame[["country", "year"]])
     assert fit.filter(country="Peru").glance().equals(fit.glance()[frame.country == "Peru"])
     assert_close(fit.coef("std_error").b_pop, fit.tidy(terms="pop").std_error)
+    peru = fit.filter(country="Peru").tidy()
+    assert list(peru.term) == ["Intercept", "pop"] * 12
+    assert list(peru.year) == list(frame.year.iloc[peru.row])
+    assert_close(peru.estimate[1::2], coef.b_pop[frame.country == "Peru"])
     assert len(fit) == 1704
     assert "1,278 ok" in repr(fit)
     assert fastols.rolling("lifeExp ~ pop", frame[:0], window=3).tidy().shape == (0, 9)
