@@ -276,16 +276,16 @@ class Fit:
         """After ``shrink``, each pool's means with their errors, and the groups' spread about them."""
         return export(pooling.pools(self._catalogue), self._catalogue.spec.container)
 
-    def with_rows(self, more: Any, batch: str | None = None) -> "Fit":
+    def with_rows(self, more: Any, batch: str | None = None, decay: float = 1.0) -> "Fit":
         """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay.
 
         Rows that are already in are refused. If ``batch`` names them, they change nothing instead,
-        so that a job is safe to retry.
+        so that a job is safe to retry. ``decay`` multiplies the factor of every old row.
         """
         if not isinstance(batch, str | None):
             raise DataError(f'batch is a name as text, such as "2027-01-02", not {batch!r}.')
         with np.errstate(all="ignore"):
-            merged, notes = merging.add_rows(self._catalogue, more, batch)
+            merged, notes = merging.add_rows(self._catalogue, more, batch, decay)
         merged.warn(notes)
         return Fit(merged)
 

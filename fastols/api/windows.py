@@ -18,11 +18,12 @@ from fastols.estimators.spec import Spec
 from fastols.estimators.status import STATUSES
 from fastols.estimators.windows import Sliding, Windows
 from fastols.formula.design import build_models
+from fastols.formula.functions import why_not_learnt
 from fastols.formula.names import Names
 from fastols.inference.coefficients import STATISTICS, Statistic
 from fastols.io.arrays import from_numpy, new_array
 from fastols.io.scans import Source
-from fastols.io.tables import Column, Labels, Table, Whole, export
+from fastols.io.tables import Column, Container, Labels, Table, Whole, export
 from fastols.kernels.compiler import Flags, Ints
 from fastols.kernels.threads import ordered_map
 from fastols.machine import check_memory

@@ -13,7 +13,9 @@ from fastols.cli.options import (
     Fitting,
     Input,
     Keep,
+    MinOk,
     Output,
+    check_keep,
     emit,
     option,
     with_groups,
@@ -23,6 +25,7 @@ from fastols.errors import DataError, check_choice
 from fastols.estimators.covariance import Covariance
 from fastols.estimators.subsets import Criterion, SearchMethod
 from fastols.inference.scales import Scale
+from fastols.results.catalogue import Catalogue
 from fastols.results.prediction import Interval
 
 app = typer.Typer(
@@ -34,13 +37,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _ROLLING_TABLES = TABLES[:4]
-_SPELLINGS = ", ".join(kind.spelling for kind in Covariance.kinds().values())
 Formula = Annotated[str, typer.Argument(help="In R's notation, such as 'y ~ x + log(z)'.")]
 Model = Annotated[str, typer.Argument(help="A file from --save.")]
 ScaleOption = Annotated[
     Scale, option("model, or response to undo a log or a root.", metavar="NAME")
 ]
-Vcov = Annotated[str, option(f"One of {_SPELLINGS}.", metavar="KIND")]
+Vcov = Annotated[str, option(f"One of {Covariance.spellings()}.", metavar="KIND")]
 
 
 def _print_version(asked: bool) -> None:
@@ -141,6 +143,28 @@ def score(model: Model, rows: Input, scale: ScaleOption = "model", output: Outpu
 
 @app.command()
 @with_groups
+def update(
+    model: Model,
+    rows: Input,
+    batch: Annotated[
+        str | None, option("A name for the rows, so that a retry changes nothing.", metavar="NAME")
+    ] = None,
+    decay: Annotated[float, option("Multiply the old rows' factors by this.", metavar="D")] = 1.0,
+    min_ok: MinOk = 0.0,
+) -> None:
+    """Add rows to saved models, and replace their file. Safe to kill, and to run twice at once."""
+    from fastols.results import updating
+
+    def with_rows(old: Catalogue) -> Catalogue:
+        new = fastols.Fit(old).with_rows(rows.source(None), batch, decay)._catalogue
+        Fitting(min_ok=min_ok).require_estimates(new.status_counts())
+        return new
+
+    print(fastols.Fit(updating.update(model, with_rows)))
+
+
+@app.command()
+@with_groups
 def compare(
     rows: Input,
     formulas: Annotated[list[str], typer.Argument(help="Formulas with one response.")],
@@ -195,26 +219,36 @@ def rolling(
     fitting: Fitting,
     window: Annotated[
         str, option("Rows (60), a span (90d, 6mo, 60i), or 'expanding'.", metavar="W")
-    ],
+    ] = "expanding",
+    halflife: Annotated[
+        str | None, option("The age, in rows or as a span, that halves a weight.", metavar="H")
+    ] = None,
+    step: Annotated[int, option("Fit only every Nth row of a group.", metavar="N")] = 1,
     order_by: Annotated[str | None, option("The column that orders the rows.")] = None,
     include_current: Annotated[
         bool, typer.Option(help="Whether a window holds its own row.")
     ] = True,
     table: Annotated[str, option(f"One of {', '.join(_ROLLING_TABLES)}.", metavar="NAME")] = "coef",
+    keep: Keep = None,
     output: Output = None,
 ) -> None:
     """Fit a model for each row, on a rolling or expanding window."""
     check_choice("--table", table, _ROLLING_TABLES)
+    check_keep(keep, table)
     fits = fastols.rolling(
         formula,
         rows.source(output),
         window=int(window) if window.isdecimal() else window,
+        halflife=float(halflife)
+        if halflife and halflife.replace(".", "", 1).isdecimal()
+        else halflife,
+        step=step,
         order_by=order_by,
         include_current=include_current,
         **fitting.options,
     )
     fitting.require_estimates(fits._status_counts())
-    emit(getattr(fits, table)(), output)
+    emit(fits.augment(keep) if keep else getattr(fits, table)(), output)
 
 
 @app.command()

@@ -45,6 +45,16 @@ Output = Annotated[
         metavar="FILE",
     ),
 ]
+MinOk = Annotated[
+    float,
+    typer.Option(min=0, max=1, metavar="SHARE", help="Fail if fewer of the models have estimates."),
+]
+
+
+def check_keep(keep: list[str] | None, table: str | None) -> None:
+    """Refuse ``--keep`` for any table but ``augment``."""
+    if keep and table != "augment":
+        raise DataError("--keep copies columns into a row table. Add --table augment.")
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -123,12 +133,7 @@ class Fitting:
         None
     )
     threads: Annotated[int | None, option("By default, all cores.", metavar="N")] = None
-    min_ok: Annotated[
-        float,
-        typer.Option(
-            min=0, max=1, metavar="SHARE", help="Fail if fewer of the models have estimates."
-        ),
-    ] = 0.0
+    min_ok: MinOk = 0.0
 
     @property
     def options(self) -> dict[str, Any]:

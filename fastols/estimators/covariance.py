@@ -14,7 +14,7 @@ from fastols.estimators.scores import ScorePass
 class Covariance(Method):
     """A way to estimate the coefficients' errors. A subclass gives a ``kind`` and ``apply``."""
 
-    spelling: ClassVar[str]  # How it is written as text, for messages.
+    spelling: ClassVar[str]  # How it is written as text, for messages; empty if it cannot be.
     needs_rows: ClassVar[bool] = False  # Whether it reads them again.
     rows_a_group: ClassVar[float] = 0  # How many of a group's it gains from having in one block.
 
@@ -22,6 +22,11 @@ class Covariance(Method):
     def parsed(cls, word: str, options: str) -> Self | None:
         """The covariance that ``word:options`` spells, if it is of this kind."""
         return cls() if word == cls.kind and not options else None
+
+    @classmethod
+    def spellings(cls) -> str:
+        """Those of all the kinds, as a list in prose."""
+        return ", ".join(kind.spelling for kind in cls.kinds().values() if kind.spelling)
 
     @property
     def label(self) -> str:
@@ -61,7 +66,7 @@ def read_covariance(vcov: object) -> Covariance:
     for kind in kinds:
         if found := kind.parsed(word.lower(), options):
             return found
-    spellings = ", ".join(kind.spelling for kind in kinds)
+    spellings = Covariance.spellings()
     raise DataError(
         f"vcov must be one of {spellings}, or such as Cluster(COL); not {shorten(vcov)}."
     )

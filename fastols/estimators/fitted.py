@@ -105,6 +105,11 @@ class Fitted:
         return self.selection is not None
 
     @property
+    def decayed(self) -> bool:
+        """Whether its rows have faded. A ``Fit``'s ``states`` then have the weights w·d·Σd/Σd²."""
+        return "effective_nobs" in self.statistics
+
+    @property
     def included(self) -> Flags:
         """The columns that were not left out."""
         if self.selection is None:

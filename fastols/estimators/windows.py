@@ -206,6 +206,7 @@ class Sliding:
             names,
             self.windows.include_current,
         )
-        if self.offset is not None:
-            found["fitted"] += self.offset[first : first + len(models)]
+        if offset := self.model.formula.offset:
+            offsets_by_row = self.columns[self.model.design.inputs.index(offset)]
+            found["fitted"] += offsets_by_row[first : first + len(models)]
         return {name: found[name][offsets] for name in names}

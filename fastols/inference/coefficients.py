@@ -21,12 +21,14 @@ def errors_of(fitted: Fitted, loadings: Floats) -> Floats:
     variance = classical = np.einsum("mqp,mqp->mq", scaled, scaled)
     if fitted.meat is not None:
         variance = np.einsum("mqp,mqp->mq", scaled @ fitted.meat, scaled)
-        variance = unless_noise(variance, classical)
+        variance = unless_noise(fitted, variance, classical)
     return fitted.scale[:, None] * peak * np.sqrt(variance)
 
 
-def unless_noise(robust_variance: Floats, classical_variance: Floats) -> Floats:
+def unless_noise(fitted: Fitted, robust_variance: Floats, classical_variance: Floats) -> Floats:
     """A robust variance, or NaN where it is zero but for rounding."""
+    if fitted.decayed:  # Its meat has no residuals, and is rightly small where rows have faded.
+        return robust_variance
     return np.where(robust_variance >= _NOISE * classical_variance, robust_variance, np.nan)
 
 

@@ -1,5 +1,6 @@
 """Write tables to files, whole or not at all."""
 
+import hashlib
 import os
 import posixpath
 import shutil
@@ -25,6 +26,7 @@ from fastols.io.labels import settled_batches
 from fastols.io.locations import is_local, locate, naming, shown
 
 Writer = Callable[[pa.RecordBatchReader, Any], None]
+Guard = Callable[[fs.FileSystem, str, str], None]  # Given the staged file, and its destination.
 
 MODEL_KEY = b"fastols"  # In the footer of a saved model.
 _SCRATCH = ".fastols-"
@@ -68,25 +70,39 @@ def check_model_destination(path: Any) -> None:
 
 
 @contextmanager
-def replacing(path: Any, inputs: Sequence[str] = ()) -> Iterator[Path]:
-    """Give a local scratch file, which takes the place of a path or URI once it is complete."""
+def replacing(path: Any, inputs: Sequence[str] = (), guard: Guard | None = None) -> Iterator[Path]:
+    """Give a local scratch file, which takes the place of a path or URI once it is complete.
+
+    It is first staged beside that, under a name that differs from a rival's only after its last dash.
+    """
     system, place = _destination(path, inputs)
     beside = os.path.dirname(place) if is_local(system) else None
     with naming(path, "write"), tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=beside) as folder:
         scratch = Path(folder, os.path.basename(place))
         yield scratch
-        if is_local(system):
-            _rename(scratch, place)
-        else:
-            _upload(scratch, system, place)
+        tag = hashlib.sha256(os.fsencode(scratch.name)).hexdigest()[:16]
+        staged = posixpath.join(posixpath.dirname(place), f"{_SCRATCH}{tag}-{uuid.uuid4().hex}")
+        try:
+            if is_local(system):
+                _stage(scratch, staged, place)
+            else:  # Closing a stream publishes what it holds, even after a failure.
+                with scratch.open("rb") as file, system.open_output_stream(staged, None) as stream:
+                    shutil.copyfileobj(file, stream, 2**23)
+            if guard:
+                guard(system, staged, place)
+            system.move(staged, place)
+        except BaseException:
+            with suppress(OSError):
+                system.delete_file(staged)
+            raise
 
 
-def _rename(scratch: Path, place: str) -> None:
+def _stage(scratch: Path, staged: str, place: str) -> None:
     with scratch.open("r+b") as file:
         os.fsync(file.fileno())
     if os.path.exists(place):
         _copy_access(os.stat(place), scratch)
-    os.replace(scratch, place)
+    os.replace(scratch, staged)
 
 
 def _copy_access(old: os.stat_result, scratch: Path) -> None:
@@ -99,19 +115,6 @@ def _copy_access(old: os.stat_result, scratch: Path) -> None:
     if scratch.stat().st_gid != old.st_gid:  # Another group gets no more than everyone had.
         mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
     scratch.chmod(mode)
-
-
-def _upload(scratch: Path, system: fs.FileSystem, place: str) -> None:
-    """Closing a stream publishes what it holds, even after a failure, so it has another name."""
-    staged = posixpath.join(posixpath.dirname(place), _SCRATCH + uuid.uuid4().hex)
-    try:
-        with scratch.open("rb") as file, system.open_output_stream(staged, None) as stream:
-            shutil.copyfileobj(file, stream, 2**23)
-        system.move(staged, place)
-    except BaseException:
-        with suppress(OSError):
-            system.delete_file(staged)
-        raise
 
 
 def check_outputs(table: str | None, others: Sequence[str], inputs: Sequence[str]) -> None:

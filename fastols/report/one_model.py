@@ -78,7 +78,7 @@ def _coefficients(model: OneModel) -> Section:
 def _anova(model: OneModel) -> Section:
     if refusal := model.catalogue.spec.refusal("anova"):
         return Section("ANOVA", [refusal])
-    if not model.has_classical_errors:
+    if model.fitted.meat is not None:
         tested = {name: title for name, title in _ANOVA.items() if not name.endswith("_sq")}
         table = cells(model.table(model_tables.anova, 2), tested)
         return Section(

@@ -197,9 +197,15 @@ def _coefficient_lines(tidy: pa.Table) -> list[str]:
     return [*_aligned(rows, left=(0, 5)), "---", f"Signif. codes:  0 {legend} ' ' 1"]
 
 
+def _df(df: float) -> str:
+    return f"{df:.2f}".removesuffix(".00")
+
+
 def _fit_lines(fit: Mapping[str, Any], robust: bool) -> list[str]:
     four = {name: show(value, digits=4) for name, value in fit.items()}
-    lines = [f"Residual standard error: {four['sigma']} on {fit['df_resid']} degrees of freedom"]
+    lines = [
+        f"Residual standard error: {four['sigma']} on {_df(fit['df_resid'])} degrees of freedom"
+    ]
     if fit["n_dropped"]:
         lines.append(f"  ({fit['n_dropped']:,} rows dropped for a null or a weight of zero)")
     lines.append(

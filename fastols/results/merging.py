@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, combinations, compress
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError, shorten
+from fastols.estimators.covariance import CLASSICAL
+from fastols.estimators.decay import DECAYED, Faded, check_decay, estimate_faded
 from fastols.estimators.family import Family, number_models
+from fastols.estimators.fitted import Fitted
 from fastols.estimators.passes import Addition, reduce_formulas
 from fastols.estimators.spec import Spec
 from fastols.formula.design import Design, Levels, Model, build_models
@@ -41,9 +46,10 @@ class _Piece(NamedTuple):
     categories: Mapping[str, pa.Array]
     models: Sequence[Model]
     states: Sequence[Triangles]
+    faded: Sequence[Faded] | None = None  # Unless every row's factor is 1.
 
 
-def _piece_of(catalogue: Catalogue) -> _Piece:
+def _piece_of(catalogue: Catalogue, decay: float = 1.0) -> _Piece:
     """The states of a fit. Raises if they do not say all that there is to say of its rows."""
     catalogue.spec.require("merge")
     parts = catalogue.parts
@@ -54,8 +60,8 @@ def _piece_of(catalogue: Catalogue) -> _Piece:
             part.model.design,
             part.size // max(1, len(groups) * part.model.design.n_variants),
         )
-        for call in design.learnt:
-            raise DataError(f"Cannot merge: {why_not_learnt(call, 'further rows would change it')}")
+        for node in design.learnt:
+            raise DataError(f"Cannot merge: {why_not_learnt(node, 'further rows would change it')}")
         if not np.array_equal(part.group, groups.repeat(copies * design.n_variants)):
             raise DataError(
                 "Cannot merge a fit that was narrowed to some of a group's models. "
@@ -65,12 +71,16 @@ def _piece_of(catalogue: Catalogue) -> _Piece:
         first = np.arange(part.size) // design.n_variants % max(copies, 1) == 0
         states.append(part.states if copies < 2 else part.states.take(first))
     models = [part.model for part in parts]
-    return _Piece(catalogue.spec, catalogue.keys.take(groups), catalogue.categories, models, states)
+    faded = [Faded.of(part, decay) for part in parts] if decay < 1 or parts[0].decayed else None
+    keys = catalogue.keys.take(groups)
+    return _Piece(catalogue.spec, keys, catalogue.categories, models, states, faded)
 
 
-def add_rows(catalogue: Catalogue, rows: Any, name: str | None) -> tuple[Catalogue, list[str]]:
+def add_rows(
+    catalogue: Catalogue, rows: Any, name: str | None, decay: float
+) -> tuple[Catalogue, list[str]]:
     """A fit with a batch of rows merged in, under the same baselines; and any notes for its warning."""
-    spec, old = catalogue.spec, _piece_of(catalogue)
+    spec, old = catalogue.spec, _piece_of(catalogue, check_decay(catalogue.spec, decay))
     if catalogue.narrowed_by:
         raise DataError(
             "A group that filter() left out would come back with only the new rows. Add rows first."
@@ -117,7 +127,7 @@ def _describe(spec: Spec) -> dict[str, object]:
             (one.response, one.terms, one.intercept, one.each, one.offsets) for one in spec.formulas
         ],
         "estimator": spec.estimator,
-        "vcov": spec.covariance,
+        "vcov": CLASSICAL if spec.covariance == DECAYED else spec.covariance,
         "by": list(spec.by),
         "weights": spec.weights,
         "subset": spec.subset,
@@ -157,7 +167,7 @@ def _refuse_shared_rows(catalogues: Sequence[Catalogue], pieces: Sequence[_Piece
 
 
 def _merged(pieces: Sequence[_Piece]) -> Catalogue:
-    first = pieces[0].spec
+    first, decayed = pieces[0].spec, any(piece.faded for piece in pieces)
     pieces = _alike([piece for piece in pieces if piece.keys.size] or pieces[:1])
     categories, schema = pieces[0].categories, pieces[0].spec.schema
     models = [
@@ -170,12 +180,17 @@ def _merged(pieces: Sequence[_Piece]) -> Catalogue:
         for k in range(len(first.formulas))
     ]
     designs = [model.design for model in models]
-    reduced = (
-        Reduced(piece.keys, list(map(_restated, piece.models, piece.states, designs)))
-        for piece in pieces
-    )
     spec = replace(first, formulas=[model.formula for model in models], schema=schema)
-    merged = merge(reduced, spec.threads, lambda: list(map(categories.get, spec.by)))
+    spec = replace(spec, covariance=DECAYED) if decayed else spec
+
+    def restated(piece: _Piece) -> Reduced[Triangles]:
+        ways = [partial(_restated, one, to) for one, to in zip(piece.models, designs, strict=True)]
+        if not decayed:
+            return Reduced(piece.keys, list(map(call, ways, piece.states)))
+        faded = piece.faded or map(Faded.fresh, piece.states)
+        return Reduced(piece.keys, [*chain(*map(Faded.restated, faded, ways))])
+
+    merged = merge(map(restated, pieces), spec.threads, lambda: list(map(categories.get, spec.by)))
     return estimated(spec, merged, models, categories)
 
 
@@ -188,11 +203,15 @@ def estimated(
 ) -> Catalogue:
     """The catalogue of some merged states, whose keys are sorted."""
     executor = spec.executor()
+
+    def estimate(model: Model, states: Triangles) -> Fitted:
+        return spec.estimator.estimate(spec, Family(reduced.keys, [model], states), model, executor)
+
     with np.errstate(all="ignore"):
-        parts = [
-            spec.estimator.estimate(spec, Family(reduced.keys, [model], states), model, executor)
-            for model, states in zip(models, reduced.states, strict=True)
-        ]
+        if spec.covariance == DECAYED:
+            parts = estimate_faded(estimate, models, reduced.states)
+        else:
+            parts = list(map(estimate, models, reduced.states))
         return Catalogue(spec, reduced.keys, categories, spec.covariance.across(parts), source)
 
 
@@ -215,7 +234,7 @@ def _alike(pieces: Sequence[_Piece]) -> list[_Piece]:
     by_formula = map(with_levels_alike, zip(*(piece.models for piece in pieces), strict=True))
     spec = replace(first, schema=schema)
     return [
-        _Piece(spec, Keys(list(own.values()), piece.keys.size), categories, models, piece.states)
+        _Piece(spec, Keys(list(own.values()), piece.keys.size), categories, models, *piece[4:])
         for piece, own, models in zip(pieces, keys, zip(*by_formula, strict=True), strict=True)
     ]
 
@@ -280,7 +299,7 @@ def _merged_levels(
     return merged
 
 
-def _restated(model: Model, states: Triangles, design: Design) -> Triangles:
+def _restated(model: Model, design: Design, states: Triangles) -> Triangles:
     """A model's states in the columns of another design. Those for a level that it never saw are zero."""
     own = model.design
     if own.position == design.position and own.levels == design.levels:

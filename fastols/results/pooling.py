@@ -14,6 +14,7 @@ from fastols.estimators.pooling.estimator import Pooled
 from fastols.estimators.pooling.hierarchy import WILD
 from fastols.estimators.robust import Sandwich
 from fastols.formula.design import Model
+from fastols.formula.functions import function_of
 from fastols.formula.names import Names
 from fastols.formula.syntax import Node
 from fastols.formula.terms import EACH_PREDICTOR
@@ -87,7 +88,7 @@ def _check_columns(model: Model, columns: list[int]) -> None:
         )
     each, learnt = (
         model.design.each,
-        {one for one in model.design.learnt if not one.calls("center")},
+        {one for one in model.design.learnt if not function_of(one).only_shifts},
     )
     for coefficient in (model.coefficients[place] for place in columns):
         inputs = (part.input for part in coefficient.column)

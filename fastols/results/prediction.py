@@ -198,7 +198,9 @@ class Predictor:
         found["predicted"], error = predicted, values.get("unit_error")
         if fitted.meat is not None and error is not None:
             u, weighted = np.split(values["mapped"], 2)
-            error[:] = np.sqrt(unless_noise(np.einsum("pn,pn->n", u, weighted), error**2))
+            error[:] = np.sqrt(
+                unless_noise(self.fitted, np.einsum("pn,pn->n", u, weighted), error**2)
+            )
         unknown = np.flatnonzero(~np.isfinite(predicted))
         for name in values.keys() & {"unit_error", "resid"}:
             values[name][unknown] = np.nan

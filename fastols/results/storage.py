@@ -34,7 +34,7 @@ from fastols.io.files import open_parquet
 from fastols.io.labels import settled_schema, settled_values
 from fastols.io.locations import locate, naming, shown
 from fastols.io.scans import Wanted
-from fastols.io.writers import MODEL_KEY, check_model_destination, replacing
+from fastols.io.writers import MODEL_KEY, Guard, check_model_destination, replacing
 from fastols.machine import default_threads
 from fastols.results import migration
 from fastols.results.batches import Batch
@@ -125,12 +125,12 @@ def _footer(catalogue: Catalogue) -> dict[str, Any]:
     }
 
 
-def save(catalogue: Catalogue, path: Any) -> None:
+def save(catalogue: Catalogue, path: Any, guard: Guard | None = None) -> None:
     """Write a catalogue to a file, whole or not at all."""
     parts = (_part_table(catalogue, number) for number in range(len(catalogue.parts)))
     table = pa.concat_tables(parts, promote_options="default")
     footer = {MODEL_KEY: json.dumps(_footer(catalogue)), _CHECKSUM_KEY: _NO_CHECKSUM}
-    with replacing(path, catalogue.paths) as scratch:
+    with replacing(path, catalogue.paths, guard) as scratch:
         check_model_destination(path)
         with pq.ParquetWriter(scratch, table.schema, use_dictionary=False) as writer:
             writer.write_table(table)

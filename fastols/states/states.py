@@ -13,7 +13,7 @@ from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.solver import Solution, solve
 from fastols.kernels.state import State, merge_states
 from fastols.kernels.threads import EVERYTHING, over_ranges
-from fastols.kernels.windows import slide
+from fastols.kernels.windows import Sweep, slide
 from fastols.rows.loader import Loaded, Shape, load_columns
 
 
@@ -94,9 +94,16 @@ class States:
         row = np.empty(self.shape.columns)
         merge_states(self.packed, other.packed, targets, started, row, self._factored)
 
-    def slide(self, singles: "States", starts: Ints, stops: Ints, common: Self) -> None:
-        """Fill these with windows [start, stop) of single rows. See the kernels' ``slide``."""
-        slide(singles.packed, starts, stops, common.packed, self.packed, self._factored)
+    def slide(self, windows: Sweep) -> None:
+        """Fill these with the state of each window. See the kernels' ``slide``."""
+        slide(windows, self.packed, self._factored)
+
+    def scaled(self, factor: Floats) -> Self:
+        """New states, in each of which every weight is multiplied by its ``factor``."""
+        other = type(self)(State(*map(np.array, self.packed)))
+        other.weight[:] *= factor
+        other.packed.triangle[:] *= (np.sqrt(factor) if self._factored else factor)[:, None, None]
+        return other
 
     def drop_rows(self, models: Flags) -> None:
         """Empty some states, counting their rows as dropped."""
