@@ -1,0 +1,221 @@
+"""Solve the normal equations of several effects, DᵀWD·a = sums, for all groups at once.
+
+The effect with the most levels is removed exactly. The others are found by conjugate gradients, in
+which each group and column takes its own steps. They start with the levels' weights as their
+preconditioner. Where that is slow the graph is thin, so that a sparse factor is cheap.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fastols.io.arrays import new_array
+from fastols.kernels.compiler import Flags, Floats, Indices, Ints
+from fastols.kernels.effects.factor import (
+    FROZEN,
+    Sparse,
+    eliminate,
+    find_shares,
+    form_rows,
+    substitute,
+)
+from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply
+from fastols.kernels.effects.sweep import WEIGHT
+from fastols.kernels.keys import sort_by_code
+from fastols.kernels.simd.vectors import LANES, aligned
+from fastols.kernels.threads import ordered_map
+
+
+class Stage(NamedTuple):
+    """A preconditioner, and how long it is given."""
+
+    neighbours: int  # The most that a level may have and be eliminated.
+    patience: int  # The steps in which it must gain three digits.
+
+
+STAGES = (Stage(0, 4), Stage(128, 24), Stage(1024, 5_000))
+_ROWS_A_PIECE = 2**17
+_NO_VECTORS = np.empty((0, LANES))
+
+
+class Factor(NamedTuple):
+    """The arguments of ``substitute``."""
+
+    matrix: Sparse
+    order: Ints
+    inverses: Floats
+
+
+def sort_rows(codes: Indices, n_levels: int) -> tuple[Ints, Indices]:
+    """Where each level's rows start, and the rows in order of their levels."""
+    starts, order = np.zeros(n_levels + 1, np.int64), new_array(len(codes), np.int32)
+    sort_by_code(codes, starts[1:], order)
+    return starts, order
+
+
+def _new_sparse(capacities: Ints) -> Sparse:
+    starts = np.concatenate([[0], capacities.cumsum()])
+    sizes, total = np.full(len(capacities), FROZEN, np.int32), int(starts[-1])
+    return Sparse(starts, sizes, new_array(total, np.int32), new_array(total))
+
+
+class Equations:
+    """The equations of some rows. Levels are numbered through all the effects in turn."""
+
+    def __init__(
+        self, codes: Sequence[Indices], groups: Sequence[Indices], weights: Floats, threads: int
+    ) -> None:
+        """For each effect, ``codes`` has the rows' levels, and ``groups`` the levels' groups."""
+        sizes, self.threads = list(map(len, groups)), threads
+        main = int(np.argmax(sizes))
+        self.main = slice(sum(sizes[:main]), sum(sizes[: main + 1]))
+        self.others = np.r_[: self.main.start, self.main.stop : sum(sizes)]
+        self.groups = np.concatenate([*groups[:main], *groups[main + 1 :]])
+        self.firsts = np.cumsum([0, *sizes[:main], *sizes[main + 1 :]]).tolist()
+        self.mains, order = codes[main], None
+        if (self.mains[1:] >= self.mains[:-1]).all():
+            starts = np.searchsorted(self.mains, np.arange(sizes[main] + 1, dtype=np.int32))
+        else:
+            starts, order = sort_rows(self.mains, sizes[main])
+            self.mains, weights = self.mains[order], weights[order] if len(weights) else weights
+        others = new_array((len(codes) - 1, len(self.mains)), np.int32)
+
+        def number(k: int) -> None:
+            own = codes[k + (k >= main)]
+            np.add(own if order is None else own.take(order), self.firsts[k], out=others[k])
+
+        deque(ordered_map(number, range(len(others)), threads), maxlen=0)
+        self.links = Links(starts, others, weights, groups[main])
+        # A piece has sums of its own for all other levels, so it must have many more rows than those.
+        step = max(_ROWS_A_PIECE, 32 * len(self.groups))
+        cuts = np.searchsorted(starts, np.linspace(0, starts[-1], starts[-1] // step + 2)[:-1])
+        self.pieces = list(pairwise([*cuts.tolist(), sizes[main]]))
+        self.stage = 0
+        self.factor: Factor | None = None
+
+    def solve(self, sums: Floats, tolerances: Floats) -> Flags:
+        """Replace the columns of a level table of sums by the effects. Returns the groups that failed.
+
+        ``tolerances`` (groups, the table's stride) bound the weighted norm of each column's error.
+        Where one is NaN the entries are not solved for, and become arbitrary.
+        """
+        if self.factor is None:
+            inverses = 1 / np.where(sums[:, WEIGHT] > 0, sums[:, WEIGHT], np.inf)[self.others]
+            self.factor = Factor(_new_sparse(np.arange(0)), np.arange(0), inverses)
+        failed, everyone = np.zeros(len(tolerances), np.bool_), np.ones(len(tolerances), np.bool_)
+        for first in range(0, sums.shape[1], LANES):
+            panel, tolerance = sums[:, first : first + LANES], tolerances[:, first : first + LANES]
+            main, x = np.ascontiguousarray(panel[self.main]), aligned(len(self.groups), LANES)
+            residual = panel[self.others] - self._product(x, everyone, main)
+            scale = tolerance[self.groups]  # In these units no square overflows.
+            residual = np.where(scale > 0, residual / scale, 0.0)
+            while (slow := self._descend(x, residual, len(tolerances))).any():
+                if self.stage + 1 == len(STAGES):
+                    break
+                self.stage += 1
+                self.factor = self._factor(STAGES[self.stage].neighbours)
+            x *= np.where(scale > 0, scale, 0.0)
+            means, panel[self.others] = main.copy(), x
+            main[:] = 0.0
+            self._product(x, everyone, main)
+            panel[self.main] = means + main
+            failed |= slow
+        return failed
+
+    def _summed(self, work: Callable[[int, int, Floats], None], *shape: int) -> Floats:
+        """The total of what ``work`` adds to zeros for each piece of the main levels."""
+
+        def run(piece: tuple[int, int]) -> Floats:
+            work(*piece, out := aligned(*shape))
+            return out
+
+        parts = ordered_map(run, self.pieces, self.threads)
+        total = next(parts)
+        for part in parts:
+            total += part
+        return total
+
+    def _product(self, x: Floats, active: Flags, main: Floats = _NO_VECTORS) -> Floats:
+        return self._summed(
+            lambda first, stop, out: multiply(self.links, first, stop, active, x, main, out),
+            *x.shape,
+        )
+
+    def _descend(self, x: Floats, residual: Floats, n_groups: int) -> Flags:
+        """Improve x until rᵀM⁻¹r is under 1, or falls too slowly. Returns the groups left over it."""
+
+        def dots(a: Floats, b: Floats) -> Floats:
+            group_dots(a, b, self.groups, out := np.zeros((n_groups, LANES)))
+            return out
+
+        def preconditioned() -> Floats:
+            z = aligned(*x.shape)
+            z[:] = residual
+            substitute(*self.factor, z)  # type: ignore[misc]
+            return z
+
+        direction = preconditioned()
+        size = dots(residual, direction)
+        while True:
+            goal = np.maximum(size * 1e-6, 1.0)
+            for _ in range(STAGES[self.stage].patience):
+                if not (active := size > 1).any():
+                    break
+                product = self._product(direction, active.any(axis=1))
+                step = np.where(active, size / dots(direction, product), 0.0)
+                add_scaled(x, direction, self.groups, step)
+                add_scaled(residual, product, self.groups, -step)
+                z = preconditioned()
+                size, before = dots(residual, z), size
+                add_scaled(z, direction, self.groups, np.where(active, size / before, 0.0))
+                direction = z
+            if (size > goal).any() or not (size > 1).any():
+                return ~(size <= 1).all(axis=1)
+
+    def _factor(self, neighbours: int) -> Factor:
+        """Eliminate levels, those with the fewest neighbours first, in space that follows the rows."""
+        n_levels, links = len(self.groups), self.links
+        neighbours = min(neighbours, max(32, (2**24 + 4 * len(self.mains)) // n_levels))
+        matrix = _new_sparse(np.minimum(np.bincount(self.groups)[self.groups], neighbours))
+        pivots = self._form(matrix)
+        # What rounding leaves of a zero pivot grows with all the weight that was eliminated before.
+        weights = links.weights if len(links.weights) else None
+        by_level = np.diff(links.starts) if weights is None else np.bincount(self.mains, weights)
+        floors = 2.0**-48 * np.bincount(
+            links.groups[: len(by_level)], by_level, self.groups.max() + 1
+        )
+        floors, places = floors[self.groups], np.full(n_levels, -1)
+        left, order, most = np.arange(n_levels), [np.arange(0)], 1
+        while len(left := left[matrix.sizes[left] != FROZEN]):
+            most = max(most, int(matrix.sizes[left].min()))
+            step = max(1, 2**25 // most**2)  # So that Ctrl-C is heard.
+            for first in range(0, len(left), step):
+                eliminate(matrix, left[first : first + step], most, pivots, floors, places)
+            order.append(~left[left < 0])
+            most += (16 * len(order[-1]) < len(left)) * (1 + most // 8)
+            left = left[left >= 0]
+        return Factor(matrix, np.concatenate(order), 1 / np.where(pivots > floors, pivots, np.inf))
+
+    def _form(self, matrix: Sparse) -> Floats:
+        """Fill in the rows of S that fit their space. Returns its diagonal."""
+        links, n_levels = self.links, len(self.groups)
+        shares = _new_sparse(np.diff(links.starts) * len(links.others))
+
+        def share(first: int, stop: int, diagonal: Floats) -> None:
+            find_shares(links, first, stop, shares, diagonal, np.full(n_levels, -1))
+
+        diagonal = self._summed(share, n_levels)
+        sorts = ordered_map(lambda codes: sort_rows(codes, n_levels), links.others, self.threads)
+        tasks = []
+        for (starts, order), (low, high) in zip(sorts, pairwise(self.firsts), strict=True):
+            cuts = np.linspace(low, high, 2 * len(self.pieces) + 1).astype(int).tolist()
+            tasks += [(a, starts[a : b + 1], order) for a, b in pairwise(cuts)]
+
+        def form(task: tuple[int, Ints, Indices]) -> None:
+            form_rows(links, self.mains, shares, *task, matrix, np.full(n_levels, -1))
+
+        deque(ordered_map(form, tasks, self.threads), maxlen=0)
+        return diagonal

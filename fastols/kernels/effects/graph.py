@@ -1,0 +1,79 @@
+"""The graph in which rows join levels: its connected parts, its singletons, and nesting.
+
+``weights`` holds 0 for each row that takes no part, or is empty if all do with weight 1.
+"""
+
+import numpy as np
+
+from fastols.kernels.compiler import Flags, Floats, Indices, Ints, kernel, onward, routine
+from fastols.kernels.moves import int32_at
+
+
+@routine
+def weight_of(weights: Floats, row: int) -> float:
+    """A row's weight."""
+    return weights[row] if len(weights) else 1.0
+
+
+@routine
+def _root(parents: Indices, level: int) -> int:
+    while parents[level] != level:
+        parents[level] = parents[parents[level]]
+        level = parents[level]
+    return level
+
+
+@kernel
+def label_parts(a: Indices, b: Indices, weights: Floats, n_a: int, parts: Indices) -> None:
+    """Label the levels of two effects, a's and then b's, by the least level in their part."""
+    for level in range(len(parts)):
+        parts[level] = level
+    for row in onward(0, len(a)):
+        one, other = parts[np.uint32(a[row])], parts[np.uint32(n_a + b[row])]
+        if one != other and weight_of(weights, row) != 0.0:
+            one, other = _root(parts, a[row]), _root(parts, n_a + b[row])
+            parts[max(one, other)] = min(one, other)
+    for level in range(len(parts)):  # A parent is less than its child, and so is final already.
+        parts[level] = parts[parts[level]]
+
+
+@kernel
+def peel_singletons(codes: Ints, firsts: Ints, weights: Floats, counts: Ints, work: Ints) -> None:
+    """Zero the weight of each row that is alone in a level, until none is, and lower ``counts``.
+
+    ``codes`` has the address of each effect's codes, and ``firsts`` its place among all levels.
+    ``work`` is (2, levels) zeros. The XOR of a level's row numbers names its last row.
+    """
+    last_row, stack, height = work[0], work[1], 0
+    for effect in range(len(codes)):
+        for row in range(len(weights)):
+            if weights[row] != 0.0:
+                last_row[firsts[effect] + int32_at(codes[effect], row)] ^= row
+    for level in range(len(counts)):
+        if counts[level] == 1:
+            stack[height], height = level, height + 1
+    while height:
+        height -= 1
+        if counts[stack[height]] != 1:
+            continue
+        row = last_row[stack[height]]
+        weights[row] = 0.0
+        for effect in range(len(codes)):
+            level = firsts[effect] + int32_at(codes[effect], row)
+            last_row[level] ^= row
+            counts[level] -= 1
+            if counts[level] == 1:
+                stack[height], height = level, height + 1
+
+
+@kernel
+def find_crossings(
+    levels: Indices, clusters: Indices, counted: Flags, homes: Indices, crossed: Flags
+) -> None:
+    """Flag the levels whose rows are in two clusters. ``homes`` starts as -1, and keeps the first."""
+    for row in range(len(levels)):
+        if counted[row]:
+            level = levels[row]
+            if homes[level] < 0:
+                homes[level] = clusters[row]
+            crossed[level] |= homes[level] != clusters[row]
