@@ -7,8 +7,9 @@ preconditioner. Where that is slow the graph is thin, so that a sparse factor is
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,8 +23,8 @@ from fastols.kernels.effects.factor import (
     form_rows,
     substitute,
 )
-from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply
-from fastols.kernels.effects.sweep import WEIGHT
+from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply, solve_main
+from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
 from fastols.kernels.keys import sort_by_code
 from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.threads import ordered_map
@@ -99,31 +100,41 @@ class Equations:
     def solve(self, sums: Floats, tolerances: Floats) -> Flags:
         """Replace the columns of a level table of sums by the effects. Returns the groups that failed.
 
-        ``tolerances`` (groups, the table's stride) bound the weighted norm of each column's error.
-        Where one is NaN the entries are not solved for, and become arbitrary.
+        ``tolerances`` (groups, columns) bound the weighted norm of each column's error. Where one
+        is 0 or NaN, only the main effect is solved for. A level with no rows gets NaN.
         """
+        weights = sums[self.others, WEIGHT]
         if self.factor is None:
-            inverses = 1 / np.where(sums[:, WEIGHT] > 0, sums[:, WEIGHT], np.inf)[self.others]
+            inverses = 1 / np.where(weights > 0, weights, np.inf)
             self.factor = Factor(_new_sparse(np.arange(0)), np.arange(0), inverses)
-        failed, everyone = np.zeros(len(tolerances), np.bool_), np.ones(len(tolerances), np.bool_)
+        padding = FIRST_COLUMN, sums.shape[1] - FIRST_COLUMN - tolerances.shape[1]
+        scales = np.pad(np.where(tolerances > 0, tolerances, 0.0), ((0, 0), padding))
+        failed = np.zeros(len(scales), np.bool_)
         for first in range(0, sums.shape[1], LANES):
-            panel, tolerance = sums[:, first : first + LANES], tolerances[:, first : first + LANES]
-            main, x = np.ascontiguousarray(panel[self.main]), aligned(len(self.groups), LANES)
-            residual = panel[self.others] - self._product(x, everyone, main)
-            scale = tolerance[self.groups]  # In these units no square overflows.
-            residual = np.where(scale > 0, residual / scale, 0.0)
-            while (slow := self._descend(x, residual, len(tolerances))).any():
-                if self.stage + 1 == len(STAGES):
-                    break
-                self.stage += 1
-                self.factor = self._factor(STAGES[self.stage].neighbours)
-            x *= np.where(scale > 0, scale, 0.0)
-            means, panel[self.others] = main.copy(), x
-            main[:] = 0.0
-            self._product(x, everyone, main)
-            panel[self.main] = means + main
+            lanes, kept = slice(first, first + LANES), max(0, FIRST_COLUMN - first)
+            main = np.ascontiguousarray(sums[self.main, lanes])
+            x, slow = self._solve_others(main, sums[self.others, lanes], scales[:, lanes])
+            self._over_pieces(partial(solve_main, self.links), x, main, kept)
+            sums[self.main, lanes] = main  # This costs nothing if it is a view.
+            x[weights == 0] = np.nan
+            sums[self.others, first + kept : lanes.stop] = x[:, kept:]
             failed |= slow
         return failed
+
+    def _over_pieces(self, work: Callable[..., None], *arguments: Any) -> None:
+        deque(ordered_map(lambda own: work(*own, *arguments), self.pieces, self.threads), maxlen=0)
+
+    def _solve_others(self, main: Floats, sums: Floats, scales: Floats) -> tuple[Floats, Flags]:
+        """Eight columns of the other levels' effects, and the groups in which they were not found."""
+        x, scale = aligned(*sums.shape), scales[self.groups]
+        residual = sums - self._product(x, scales.any(axis=1), main)
+        residual = np.where(scale > 0, residual / scale, 0.0)  # In these units no square overflows.
+        while (slow := self._descend(x, residual, len(scales))).any():
+            if self.stage + 1 == len(STAGES):
+                break
+            self.stage += 1
+            self.factor = self._factor(STAGES[self.stage].neighbours)
+        return np.multiply(x, scale, out=x), slow
 
     def _summed(self, work: Callable[[int, int, Floats], None], *shape: int) -> Floats:
         """The total of what ``work`` adds to zeros for each piece of the main levels."""

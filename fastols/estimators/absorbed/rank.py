@@ -27,7 +27,6 @@ class Census(NamedTuple):
 
     n_levels: Ints  # (groups, effects)
     n_parts: Ints  # (groups, effects, effects): of each effect with each earlier one, else 0.
-    parts: Indices  # (effects, levels): a level's part in the graph of its effect and that one.
 
     def rank(self, chosen: Flags | None = None) -> Ints:
         """The rank of all effects, or of those chosen in each group. Past two it may be too high."""
@@ -43,8 +42,11 @@ def take_census(
     filled: Flags,
     n_groups: int,
     threads: int,
-) -> Census:
-    """Count the ``filled`` levels, and the parts that they form. One effect needs no ``codes``."""
+) -> tuple[Census, Indices]:
+    """Count the ``filled`` levels, and the parts that they form. One effect needs no ``codes``.
+
+    Also returns (effects, levels) labels: a level's part in the graph of its effect and that one.
+    """
     spans, n_effects = spans_of(groups), len(groups)
 
     def count(effect: int, chosen: Flags | bool = True) -> Ints:
@@ -60,21 +62,23 @@ def take_census(
     n_levels = np.column_stack(list(map(count, range(n_effects))))
     n_parts = np.zeros((n_groups, n_effects, n_effects), np.int64)
     parts, pairs = (
-        np.zeros((n_effects, len(filled)), np.int32),
+        np.zeros((n_effects, len(filled) * (n_effects > 1)), np.int32),
         [*combinations(range(n_effects), 2)],
     )
     for (a, b), found in zip(pairs, ordered_map(label, pairs, threads), strict=True):
         n_a = len(groups[a])
         parts[b, spans[a]], parts[a, spans[b]] = found[:n_a], found[n_a:]
         n_parts[:, b, a] = count(a, found[:n_a] == np.arange(n_a))
-    return Census(n_levels, n_parts, parts)
+    return Census(n_levels, n_parts), parts
 
 
 def without_singletons(
     codes: Sequence[Indices], groups: Sequence[Indices], weights: Floats, counts: Ints
 ) -> tuple[Floats, Ints]:
     """The rows' weights and the levels' counts, once rows alone in a level are dropped repeatedly."""
-    if len(groups) == 1 or not (counts == 1).any():
+    if not (counts == 1).any():
+        return weights, counts
+    if len(groups) == 1:
         return weights, np.where(counts == 1, 0, counts)
     weights, counts = weights.copy() if len(weights) else np.ones(len(codes[0])), counts.copy()
     firsts = np.array([span.start for span in spans_of(groups)])

@@ -68,12 +68,28 @@ def peel_singletons(codes: Ints, firsts: Ints, weights: Floats, counts: Ints, wo
 
 @kernel
 def find_crossings(
-    levels: Indices, clusters: Indices, counted: Flags, homes: Indices, crossed: Flags
+    levels: Indices, weights: Floats, groups: Indices, clusters: Ints, homes: Ints, crossed: Flags
 ) -> None:
-    """Flag the levels whose rows are in two clusters. ``homes`` starts as -1, and keeps the first."""
-    for row in range(len(levels)):
-        if counted[row]:
-            level = levels[row]
-            if homes[level] < 0:
-                homes[level] = clusters[row]
-            crossed[level] |= homes[level] != clusters[row]
+    """Flag the groups that have a level with rows in two clusters, which are given as hashes.
+
+    ``homes`` starts as zeros, and keeps each level's first cluster.
+    """
+    for row in onward(0, len(levels)):
+        if weight_of(weights, row) != 0.0:
+            level, cluster = np.uint32(levels[row]), clusters[row] | 1
+            if homes[level] == 0:
+                homes[level] = cluster
+            elif homes[level] != cluster:
+                crossed[np.uint32(groups[level])] = True
+
+
+@kernel
+def renumber(codes: Indices, numbers: Indices, first_rows: Indices) -> int:
+    """Number codes anew by first appearance, and return their count. ``numbers`` starts as -1."""
+    count = 0
+    for row in onward(0, len(codes)):
+        code = np.uint32(codes[row])
+        if numbers[code] < 0:
+            numbers[code], first_rows[count], count = count, row, count + 1
+        codes[row] = numbers[code]
+    return count

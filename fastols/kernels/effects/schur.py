@@ -10,7 +10,7 @@ import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints, kernel, onward, routine
 from fastols.kernels.effects.graph import weight_of
-from fastols.kernels.simd.vectors import Vector, as_vectors, muladd, splat
+from fastols.kernels.simd.vectors import Vector, as_vectors, first_lanes, muladd, splat, where
 
 
 class Links(NamedTuple):
@@ -28,8 +28,7 @@ def multiply(
 ) -> None:
     """Add S·x to ``out``, over a range of main levels, in the active groups.
 
-    If ``main`` has space, it comes with the main levels' sums, and leaves with their estimates a
-    given x. What is added is then D₂ᵀW(D₁a + D₂x).
+    If ``main`` has space, it holds the main levels' sums, and D₂ᵀWD₁ times their means is added too.
     """
     # A constant count unrolls the loops over the effects, which nearly halves the time.
     if len(links.others) == 1:
@@ -52,7 +51,7 @@ def _multiply(
     out: Floats,
 ) -> None:
     starts, others, weights, groups = links
-    values, products, estimates = as_vectors(x), as_vectors(out), as_vectors(main)
+    values, products, sums = as_vectors(x), as_vectors(out), as_vectors(main)
 
     def row_total(row: int, total: Vector) -> Vector:
         for effect in onward(0, n_others):
@@ -70,11 +69,26 @@ def _multiply(
             continue
         estimate = total * (-1.0 / weight)
         if len(main):
-            estimate = estimates[level, 0] = muladd(estimates[level, 0], 1.0 / weight, estimate)
+            estimate = muladd(sums[level, 0], 1.0 / weight, estimate)
         for row in onward(starts[level], starts[level + 1]):
             fitted = row_total(row, estimate) * weight_of(weights, row)
             for effect in onward(0, n_others):
                 products[np.uint32(others[effect, row]), 0] += fitted
+
+
+@kernel
+def solve_main(links: Links, first: int, stop: int, x: Floats, main: Floats, kept: int) -> None:
+    """Replace some main levels' sums by their estimates given x, but for the first ``kept`` lanes."""
+    starts, others, weights, _ = links
+    values, sums = as_vectors(x), as_vectors(main)
+    for level in range(first, stop):
+        total, weight = sums[level, 0], 0.0
+        for row in onward(starts[level], starts[level + 1]):
+            weight += weight_of(weights, row)
+        for effect in range(len(others)):
+            for row in onward(starts[level], starts[level + 1]):
+                total -= values[np.uint32(others[effect, row]), 0] * weight_of(weights, row)
+        sums[level, 0] = where(first_lanes(kept), sums[level, 0], total * (1.0 / weight))
 
 
 @kernel

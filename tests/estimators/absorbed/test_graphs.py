@@ -36,8 +36,7 @@ def swept(codes, groups, weights, x, threads=1):
             [np.bincount(rows, column, len(own)) for rows, own in zip(codes, groups, strict=True)]
         )
     columns = slice(FIRST_COLUMN, FIRST_COLUMN + x.shape[1])
-    tolerances = np.full((groups[0].max() + 1, sums.shape[1]), np.nan)
-    tolerances[:, columns] = 1e-12 * np.sqrt(w @ x**2)
+    tolerances = np.tile(1e-12 * np.sqrt(w @ x**2), (groups[0].max() + 1, 1))
     system = Equations(codes, groups, weights, threads)
     with np.errstate(all="ignore"):
         failed = system.solve(sums, tolerances)
@@ -91,7 +90,7 @@ def test_thin_tails_on_a_dense_core_converge_alike_on_any_threads():
 def test_the_rank_is_exact_for_two_effects_and_never_too_low(graph):
     codes, groups, weights = graph
     design, owner = dummies(codes, groups)[weights > 0], np.concatenate(groups)
-    census = take_census(codes, groups, weights, design.any(axis=0), owner.max() + 1, 1)
+    census, _ = take_census(codes, groups, weights, design.any(axis=0), owner.max() + 1, 1)
     effect = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     last_two = np.arange(len(groups)) >= len(groups) - 2
     of_two = census.rank(np.tile(last_two, (owner.max() + 1, 1)))

@@ -1,0 +1,88 @@
+"""The workloads and cases of absorbed effects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import fastols
+from benchmarks.cases import Case, fit_and, report
+from benchmarks.rivals.absorbing import fereg_effects, fereg_report, fixest_report, numpy_neutralise
+from benchmarks.workloads import SEED, Workload, additive, numbered, recast, shuffled
+
+
+def panel(
+    effects: list[str], groups: int, workers: int, firms: int = 0, ring: bool = False
+) -> Workload:
+    """Ten years of each worker, who is in a firm at random, or else in the next of a ring."""
+    rng, rows = np.random.default_rng(SEED), np.arange(groups * workers * 10)
+    firm = rows % firms if ring else rng.integers(max(firms, 1), size=len(rows))
+    keys = {"worker": rows // 10 % workers, "firm": firm, "year": rows % 10}
+    keys = {name: keys[name] for name in effects}
+    shared = sum(rng.standard_normal(key.max() + 1)[key] for key in keys.values())
+    x = rng.standard_normal((3, len(rows))) + shared / 2
+    y = rng.uniform(0.5, 1.5, 3) @ x + shared + rng.standard_normal(len(rows))
+    by, xs = {"g": rows // (workers * 10)} if groups > 1 else {}, numbered("x", x)
+    levels = ", ".join(f"{key.max() + 1:,}" for key in keys.values())
+    shape = f"{groups:,} × {workers * 10:,} × 3; levels: {levels}" + ", in a ring" * ring
+    formula = f"{additive('y', list(xs))} | {' + '.join(effects)}"
+    return Workload(pa.table({**by, **keys, **xs, "y": y}), shape, list(xs), formula)
+
+
+def signals(dates: int, stocks: int, count: int) -> Workload:
+    rng, n = np.random.default_rng(SEED), dates * stocks
+    columns = {
+        "g": np.arange(n) // stocks,
+        "industry": np.tile(rng.permutation(stocks) % 60, dates),
+        "size": rng.standard_normal(n),
+        "w": rng.lognormal(size=n),
+        **numbered("signal", rng.standard_normal((count, n))),
+    }
+    shape = f"{dates} × {stocks:,}, weighted; {count} signals, 60 industries"
+    return Workload(pa.table(columns), shape, ["size"], 'each("signal*") ~ size | industry')
+
+
+def neutralise(w: Workload, data: Any) -> Any:
+    return fastols.ols(w.formula, data, by=w.by, weights="w").augment(columns="resid")
+
+
+def with_text_levels(base: Workload) -> Workload:
+    names = [name for name in THREE if name in base.table.column_names]
+    return replace(recast(base, "", names, pa.string()), shape=f"{base.shape}, text keys")
+
+
+THREE = ["worker", "firm", "year"]
+one, three = partial(panel, ["worker"], 1, 500_000), partial(panel, THREE, 1, 500_000, 20_000)
+
+WORKLOADS: dict[str, Callable[[], Workload]] = {
+    "absorb_1": one,
+    "absorb_1_shuffled": lambda: shuffled(one()),
+    "absorb_1_text": lambda: with_text_levels(shuffled(one())),
+    "absorb_3": three,
+    "absorb_3_shuffled": lambda: shuffled(three()),
+    "absorb_3_text": lambda: with_text_levels(shuffled(three())),
+    "absorb_hard": partial(panel, THREE, 1, 500_000, 19_999, ring=True),
+    "absorb_groups": partial(panel, ["worker", "year"], 1_000, 200),
+    "neutralise": partial(signals, 250, 2_000, 100),
+}
+
+CLUSTERED, BOTH = partial(report, vcov=fastols.Cluster("worker")), (fereg_report, fixest_report)
+UNCONVERGED = partial(fixest_report, checked=False)  # It stops at its limit of iterations.
+
+CASES = [
+    Case("absorb-1", "absorb_1", CLUSTERED, BOTH, 4),
+    Case("absorb-3", "absorb_3", CLUSTERED, BOTH, 2.5),
+    Case("absorb-hard", "absorb_hard", CLUSTERED, (fereg_report, UNCONVERGED), 2.5),
+    Case("absorb-groups", "absorb_groups", CLUSTERED, BOTH, 15),
+    Case("neutralise", "neutralise", neutralise, (numpy_neutralise,), 2),
+    *(
+        Case(f"absorb-{count}-{kind}", f"absorb_{count}_{kind}", CLUSTERED, (fereg_report,))
+        for count in (1, 3)
+        for kind in ("shuffled", "text")
+    ),
+    Case("effects-1", "absorb_1", fit_and("effects"), (fereg_effects,)),
+    Case("effects-3", "absorb_3", fit_and("effects"), (fereg_effects,)),
+]

@@ -1,0 +1,115 @@
+"""The levels of an effect: finding them, and giving each row the number of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastols.errors import DataError
+from fastols.groups.index import GroupIndex, number_keys
+from fastols.groups.keys import Keys
+from fastols.groups.runs import code_rows
+from fastols.io.arrays import canonical, contiguous, from_numpy, new_array
+from fastols.kernels.compiler import Indices, Ints
+from fastols.kernels.effects.graph import renumber
+from fastols.kernels.threads import ordered_map
+from fastols.results.keyed import cast_key
+from fastols.rows.blocks import Block
+from fastols.rows.data import Blocks, Data
+
+# From a block and the group of each of its runs, to each effect's codes in run order.
+Coder = Callable[[Block, Ints], list[Indices]]
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """The levels of one effect. Each group has its own, and one with a null has no usable rows."""
+
+    names: tuple[str, ...]  # Of its columns.
+    keys: Keys
+    groups: Indices
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without the index, which holds addresses."""
+        return {"names": self.names, "keys": self.keys, "groups": self.groups}
+
+    @cached_property
+    def _index(self) -> GroupIndex:
+        groups = [from_numpy(self.groups)] if self.groups.any() else []
+        return GroupIndex(Keys([*self.keys.columns, *groups], self.keys.size))
+
+    def find(self, block: Block, groups: Ints) -> Indices:
+        """The level of each row in run order, or -1, given the group of each run."""
+        columns, known = [], np.ones(block.size, np.bool_)
+        for name, like in zip(self.names, self.keys.columns, strict=True):
+            values = canonical(block.in_run_order(block.column(name)))
+            values, exact = cast_key(values, like.type, name)
+            columns.append(values)
+            known &= exact
+        if len(self._index.columns) > len(columns):
+            columns.append(from_numpy(block.runs.spread(groups.astype(np.int32))))
+        return np.where(known, self._index.find(Keys(columns, block.size)), -1).astype(np.int32)
+
+
+def looking_up(effects: Sequence[Levels]) -> Coder:
+    """A coder for any rows."""
+    return lambda block, groups: [levels.find(block, groups) for levels in effects]
+
+
+def reading_off(codes: Sequence[Indices]) -> Coder:
+    """A coder for the blocks of the table that has these codes."""
+
+    def coder(block: Block, _: Ints) -> list[Indices]:
+        own = (some[block.first_row : block.first_row + block.table.num_rows] for some in codes)
+        return [some if block.positions is None else some.take(block.positions) for some in own]
+
+    return coder
+
+
+def find_levels(
+    effects: Sequence[tuple[str, ...]], blocks: Blocks, keys: Keys
+) -> tuple[list[Levels], list[Indices]]:
+    """Each effect's levels in the groups with these keys; and the codes of a table in memory."""
+    data, index, n_keys = blocks.data, GroupIndex(keys), len(keys.columns)
+
+    def find(names: tuple[str, ...]) -> tuple[Levels, Indices | None]:
+        if data.scan.table is None:
+            found, codes = _distinct(blocks, [*data.by, *names]), None
+        else:
+            found, codes = _coded(data.scan.table, [*data.by, *names])
+        columns, groups = found.columns[n_keys:], np.zeros(found.size, np.int32)
+        if n_keys:
+            groups[:] = index.find(Keys(found.columns[:n_keys], found.size))
+        if (groups < 0).any():  # The subset leaves no rows there, so these can be null levels.
+            columns = [pc.if_else(from_numpy(groups >= 0), own, None) for own in columns]
+        return Levels(names, Keys(columns, found.size), np.maximum(groups, 0)), codes
+
+    found = list(ordered_map(find, effects, blocks.executor.threads))
+    return [levels for levels, _ in found], [codes for _, codes in found if codes is not None]
+
+
+def _coded(table: pa.Table, names: Sequence[str]) -> tuple[Keys, Indices]:
+    """The distinct values of some columns in order of appearance, and each row's place among them."""
+    if table.num_rows >= 2**31:
+        raise DataError("Cannot absorb effects in over 2,147,483,647 rows in memory. Use by=.")
+    columns = [contiguous(table.column(name)) for name in names]
+    codes, bound = code_rows(columns) if table.num_rows else (np.empty(0, np.int32), 0)
+    first_rows = new_array(min(bound, len(codes)), np.int32)
+    count = renumber(codes, np.full(bound, -1, np.int32), first_rows)
+    distinct = Keys(columns, len(codes)).take(first_rows[:count])
+    return Keys(list(map(canonical, distinct.columns)), count), codes
+
+
+def _distinct(blocks: Blocks, names: Sequence[str]) -> Keys:
+    """The distinct values of some columns of files, in memory that follows their number."""
+    data: Data = replace(blocks.data.ungrouped(names), by=names)
+    held = [data.block(data.scan.schema.empty_table()).runs.keys]
+    own = Blocks(data, blocks.executor, data.block_size(len(names)))
+    for keys in own.map("Finding levels", lambda block, _: block.runs.keys):
+        held.append(keys)
+        if sum(some.size for some in held[1:]) > max(held[0].size, own.size):
+            held = [number_keys(held)[0]]
+    return number_keys(held)[0]
