@@ -1,6 +1,5 @@
 """Absorbed effects as a table for users, and as tables in a saved model."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -116,7 +115,10 @@ def stored_effects(effects: Effects) -> list[pa.Table]:
     """A table of the models, and one for each effect. What ``filter`` has left out is not in them."""
     groups, group = np.unique(effects.group, return_inverse=True)
     sheets, sheet = np.unique(effects.sheet, return_inverse=True)
-    by_model = {name: getattr(effects, name) for name in BY_MODEL} | {"group": group, "sheet": sheet}
+    by_model = {name: getattr(effects, name) for name in BY_MODEL} | {
+        "group": group,
+        "sheet": sheet,
+    }
     tables = [pa.table({name: as_lists(values) for name, values in by_model.items()})]
     is_model: Flags = np.zeros((len(groups), len(sheets)), np.bool_)
     is_model[group, sheet] = True
@@ -140,10 +142,10 @@ def restored_effects(tables: Sequence[pa.Table], model: Model, n_models: int) ->
     of_models, *of_effects = tables
     names, (n_columns, _, width) = model.formula.effects, Loader(model.design).shape
     k, shapes = len(names), dict[str, Any](group=(), sheet=(), shift=[width])
-    shapes |= {"low": [n_columns], "high": [n_columns], "n_parts": [k, k]}
+    shapes |= {"low": [n_columns], "high": [n_columns], "n_parts": [k, k], "digest": ()}
     arrays: dict[str, Any] = {name: from_lists(of_models[name], shapes[name]) for name in BY_MODEL}
     arrays |= {name: _below(arrays[name], n_models) for name in ("group", "sheet")}
-    arrays["n_parts"] = _below(arrays["n_parts"], math.inf)
+    arrays |= {name: _below(arrays[name], 2**63) for name in ("n_parts", "digest")}
     if of_models.num_rows != n_models:
         raise ValueError("its effects are of other models")
     n_sheets, levels = arrays["sheet"].max(initial=0) + 1, []
@@ -160,7 +162,9 @@ def restored_effects(tables: Sequence[pa.Table], model: Model, n_models: int) ->
     table = np.zeros((*entries.shape[:2], table_stride(width)))
     table[:, :, : entries.shape[2]] = entries
     parts = by_sheet("parts", k) if k > 1 else np.empty((n_sheets, 0, 1))
-    return Effects(levels, table, _below(parts, 2**31).astype(np.int32).transpose(0, 2, 1), **arrays)
+    return Effects(
+        levels, table, _below(parts, 2**31).astype(np.int32).transpose(0, 2, 1), **arrays
+    )
 
 
 def _below(values: Floats, limit: float) -> Ints:

@@ -98,7 +98,10 @@ def test_a_level_of_another_group_is_unknown_and_robust_errors_give_no_interval(
         (pd.Series([True, False, True]), ["False", "True"]),
         (pd.Series([2**62, -5, 10]), ["-5", "10", str(2**62)]),
         (pd.Series(pd.Categorical(list("abc"), list("cxab"), ordered=True)), list("cab")),
-        (pd.Series([datetime.date(2020, 1, day) for day in (2, 1, 2)]), ["2020-01-01", "2020-01-02"]),
+        (
+            pd.Series([datetime.date(2020, 1, day) for day in (2, 1, 2)]),
+            ["2020-01-01", "2020-01-02"],
+        ),
         (pd.Series([b"\xff", b"\x00", b"\xff"]), ["00", "ff"]),
     ],
 )

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fastols.estimators.absorbed.effects import Effects
-from fastols.estimators.absorbed.levels import Coder
+from fastols.estimators.absorbed.passes import Passes
 from fastols.estimators.absorbed.rank import Census
 from fastols.estimators.status import NOT_CONVERGED, SATURATED
 from fastols.formula.design import Model
@@ -43,14 +42,18 @@ def norms_of(states: Triangles) -> Floats:
 
 
 class Absorption(NamedTuple):
-    """It lasts as long as the call that fits. Only the ``effects`` stay with the models."""
+    """It lasts as long as the call that fits. Only the ``Effects`` stay with the models."""
 
-    effects: Effects
-    plain: Triangles  # The states of the columns as they were.
+    passes: Passes
     census: Census  # Of each model.
     converged: Flags
     counted: Counted  # Only if robust errors are wanted.
-    coder: Coder  # For the blocks of the fit.
+    refined: bool  # Whether the effects leave little of any group's columns.
+
+    @property
+    def plain(self) -> Triangles:
+        """The states of the columns as they were."""
+        return self.passes.plain
 
     def tolerance(self, model: Model, swept: Triangles, tolerance: Floats) -> Floats:
         """The precision of a model's swept columns, from that of the plain ones.
@@ -62,7 +65,7 @@ class Absorption(NamedTuple):
         centred, left = norms_of(self.plain)[:, columns], norms_of(swept)[:, columns]
         means = np.sqrt(self.plain.weight)[:, None] * self.plain.means[:, columns]
         noise = tolerance * np.hypot(centred, means)
-        noise += centred * _SOLVED_TOLERANCE * (len(self.effects.levels) > 1)
+        noise += centred * _SOLVED_TOLERANCE * (len(self.passes.effects.levels) > 1)
         return np.fmax(np.where(left > 0, noise / left, 0.0), DOUBLE_TOLERANCE)
 
     def complete(self, within: "Fitted") -> "Fitted":
@@ -78,7 +81,7 @@ class Absorption(NamedTuple):
         unexplained = (residual / norms_of(self.plain)[:, within.model.positions[-1]]) ** 2
         return replace(
             within,
-            effects=self.effects,
+            effects=self.passes.effects,
             status=status,
             estimate=within.estimate + blank[:, None],
             rank=within.rank + blank,

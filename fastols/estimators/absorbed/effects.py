@@ -9,13 +9,13 @@ import numpy as np
 from fastols.estimators.absorbed.levels import Levels
 from fastols.estimators.absorbed.rank import spans_of
 from fastols.io.arrays import new_array
-from fastols.kernels.compiler import Floats, Indices, Ints
-from fastols.kernels.effects.sweep import Coded, sweep
-from fastols.kernels.tiles import new_tile
+from fastols.kernels.compiler import Flags, Floats, Indices, Ints
+from fastols.kernels.effects.sweep import Coded, digest_levels, sweep
+from fastols.kernels.tiles import INPUT, new_tile
 from fastols.rows.doubles import address_of
 from fastols.rows.loader import Loaded
 
-BY_MODEL = ("group", "sheet", "shift", "low", "high", "n_parts")
+BY_MODEL = ("group", "sheet", "shift", "low", "high", "n_parts", "digest")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,7 @@ class Effects:
     low: Floats  # The range of each column and raw predictor, before the sweep.
     high: Floats
     n_parts: Ints  # As in a ``Census``.
+    digest: Ints  # From ``key_digests``.
 
     def take(self, models: Ints) -> "Effects":
         """Those of some of the models."""
@@ -47,30 +48,56 @@ class Effects:
         """Where each effect stands among all the levels."""
         return spans_of([own.groups for own in self.levels])
 
-    def addresses(self, table: Floats) -> Ints:
-        """(sheets, effects): where each effect's levels begin in a table like its own."""
-        firsts = table.strides[1] * np.array([span.start for span in self.spans])
-        return address_of(table) + table.strides[0] * np.arange(len(table))[:, None] + firsts
+    def by_effect(self, table: Floats) -> list[Floats]:
+        """Each effect's part of some sheets like its own."""
+        return [table[:, span] for span in self.spans]
+
+    def all_levels(self, chosen: Flags, codes: Sequence[Indices]) -> Flags:
+        """The rows whose levels are all among some."""
+        pairs = zip(self.spans, codes, strict=True)
+        return np.logical_and.reduce([chosen[span].take(own) for span, own in pairs])
 
     def swept(self, rows: Loaded, starts: Ints, models: Ints, codes: Sequence[Indices]) -> Loaded:
-        """Rows with the design's columns swept. ``models`` is (runs, variants), or -1."""
-        width, packed, stride = rows.shape.width, rows.packed, self.table.shape[2]
-        out = new_array((rows.n_variants, width, int(starts[-1])))
-        if out.size and len(self.shift):
-            tables = self.addresses(self.table)[self.sheet[models.max(axis=0)]]
-            coded = Coded(np.array(list(map(address_of, codes))), tables, stride)
-            sweep(packed, starts, self.shift[models], coded, out, new_tile(stride + 1))
-        # The response comes first, and is hashed with the inputs, so that a changed key is noticed.
-        columns = np.arange(len(out) * width).reshape(-1, width)[:, ::-1]
-        places, n_parts = packed.addresses.shape[1] + columns[0], packed.first_part[width]
+        """Rows of consecutive sheets, with the design's columns swept. ``models`` is (runs, variants)."""
+        width, packed, n_variants = rows.shape.width, rows.packed, rows.n_variants
+        out = new_array((n_variants, width, int(starts[-1])))
+        if (model := models[:, 0].max(initial=-1)) >= 0:  # Otherwise nothing reads them.
+            tables = self.by_effect(self.table[self.sheet[model] :])
+            tile, effects = new_tile(self.table.shape[2] + 1), coded(n_variants, codes, tables)
+            sweep(packed, starts, self.shift[models], effects, out, tile)
+        addresses = address_of(out) + out.strides[1] * np.arange(n_variants * width)
+        parts, n_parts = np.full((width, 2), -1), packed.first_part[width]
+        parts[:, INPUT] = packed.addresses.shape[1] + np.arange(width)
         packed = packed._replace(
-            addresses=np.hstack([packed.addresses, address_of(out) + out.strides[1] * columns]),
-            parts=np.vstack([np.column_stack([places, [-1] * width]), packed.parts[n_parts:]]),
-            first_part=np.append(np.arange(width), packed.first_part[width:] - n_parts + width),
+            addresses=np.concatenate([packed.addresses, addresses.reshape(-1, width)], axis=1),
+            parts=np.concatenate([parts, packed.parts[n_parts:]]),
+            first_part=np.concatenate([range(width), packed.first_part[width:] + width - n_parts]),
             fixed_columns=0,
-            derived_inputs=width - 1,
+            derived_inputs=width,
         )
         return Loaded(packed, rows.shape, (rows, out))
+
+
+def coded(
+    n_variants: int, codes: Sequence[Indices], tables: Sequence[Floats], firsts: Sequence[int] = ()
+) -> Coded:
+    """Some effects' codes and (variants, levels, stride) tables, which may lack their ``firsts`` levels."""
+    addresses = np.empty((n_variants, len(tables)), np.int64)
+    for own, table, first in zip(addresses.T, tables, firsts or [0] * len(tables), strict=True):
+        sheet, level, _ = table.strides
+        own[:] = address_of(table) - first * level + sheet * np.arange(n_variants)
+    return Coded(np.array(list(map(address_of, codes)), np.int64), addresses)
+
+
+def key_digests(rows: Loaded, starts: Ints, codes: Sequence[Indices]) -> Ints:
+    """(runs, variants): a checksum that ties the rows' levels to their last column.
+
+    The states' own see only whether a key is null.
+    """
+    packed, digests = rows.packed, np.zeros((len(starts) - 1, rows.n_variants), np.int64)
+    last = packed.addresses[:, packed.parts[packed.first_part[rows.shape.width - 1], INPUT]].copy()
+    digest_levels(last, starts, np.array(list(map(address_of, codes))), digests)
+    return digests
 
 
 def by_row(by_level: np.ndarray, codes: Indices) -> Floats:

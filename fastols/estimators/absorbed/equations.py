@@ -24,7 +24,7 @@ from fastols.kernels.effects.factor import (
     substitute,
 )
 from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply, solve_main
-from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
+from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT, add_products, take_means
 from fastols.kernels.keys import sort_by_code
 from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.threads import ordered_map
@@ -48,6 +48,21 @@ class Factor(NamedTuple):
     matrix: Sparse
     order: Ints
     inverses: Floats
+
+
+def level_products(
+    a: Floats, b: Floats, groups: Indices, n_groups: int, width: int, per_weight: bool = False
+) -> Floats:
+    """(groups, columns, columns): the sums of outer products of two level tables' rows."""
+    add_products(a, b, groups, per_weight, out := aligned(n_groups, width, a.shape[1]))
+    return out[:, :, FIRST_COLUMN : FIRST_COLUMN + width]
+
+
+def solve_one(sums: Floats, groups: Indices, n_groups: int, width: int) -> Floats:
+    """Replace one effect's sums by their means. Returns the cross-products that those explain."""
+    explained = level_products(sums, sums, groups, n_groups, width, per_weight=True)
+    take_means(sums)
+    return explained
 
 
 def sort_rows(codes: Indices, n_levels: int) -> tuple[Ints, Indices]:
@@ -97,9 +112,10 @@ class Equations:
         self.stage = 0
         self.factor: Factor | None = None
 
-    def solve(self, sums: Floats, tolerances: Floats) -> Flags:
-        """Replace the columns of a level table of sums by the effects. Returns the groups that failed.
+    def solve(self, sums: Floats, tolerances: Floats) -> tuple[Floats, Flags]:
+        """Replace the columns of a level table of sums by the effects.
 
+        Returns the cross-products that they explain in each group, and the groups that failed.
         ``tolerances`` (groups, columns) bound the weighted norm of each column's error. Where one
         is 0 or NaN, only the main effect is solved for. A level with no rows gets NaN.
         """
@@ -109,32 +125,41 @@ class Equations:
             self.factor = Factor(_new_sparse(np.arange(0)), np.arange(0), inverses)
         padding = FIRST_COLUMN, sums.shape[1] - FIRST_COLUMN - tolerances.shape[1]
         scales = np.pad(np.where(tolerances > 0, tolerances, 0.0), ((0, 0), padding))
-        failed = np.zeros(len(scales), np.bool_)
+        failed, pulls = np.zeros(len(scales), np.bool_), np.empty((len(weights), sums.shape[1]))
+        sizes, own = tolerances.shape, sums[self.main]
+        explained = level_products(own, own, self.links.groups, *sizes, per_weight=True)
         for first in range(0, sums.shape[1], LANES):
             lanes, kept = slice(first, first + LANES), max(0, FIRST_COLUMN - first)
             main = np.ascontiguousarray(sums[self.main, lanes])
-            x, slow = self._solve_others(main, sums[self.others, lanes], scales[:, lanes])
+            found = self._solve_others(main, sums[self.others, lanes], scales[:, lanes])
+            x, pulls[:, lanes], slow = found
             self._over_pieces(partial(solve_main, self.links), x, main, kept)
             sums[self.main, lanes] = main  # This costs nothing if it is a view.
             x[weights == 0] = np.nan
             sums[self.others, first + kept : lanes.stop] = x[:, kept:]
             failed |= slow
-        return failed
+        rest = level_products(sums[self.others], pulls, self.groups, *sizes)
+        return explained + (rest + rest.transpose(0, 2, 1)) / 2, failed
 
     def _over_pieces(self, work: Callable[..., None], *arguments: Any) -> None:
         deque(ordered_map(lambda own: work(*own, *arguments), self.pieces, self.threads), maxlen=0)
 
-    def _solve_others(self, main: Floats, sums: Floats, scales: Floats) -> tuple[Floats, Flags]:
-        """Eight columns of the other levels' effects, and the groups in which they were not found."""
+    def _solve_others(
+        self, main: Floats, sums: Floats, scales: Floats
+    ) -> tuple[Floats, Floats, Flags]:
+        """Solve S·x = b for eight columns. Returns x, b + r, and the groups in which that failed.
+
+        With r the residual, xᵀ(b + r) is bᵀS⁻¹b but for the square of x's error.
+        """
         x, scale = aligned(*sums.shape), scales[self.groups]
-        residual = sums - self._product(x, scales.any(axis=1), main)
-        residual = np.where(scale > 0, residual / scale, 0.0)  # In these units no square overflows.
+        given = sums - self._product(x, scales.any(axis=1), main)
+        residual = np.where(scale > 0, given / scale, 0.0)  # In these units no square overflows.
         while (slow := self._descend(x, residual, len(scales))).any():
             if self.stage + 1 == len(STAGES):
                 break
             self.stage += 1
             self.factor = self._factor(STAGES[self.stage].neighbours)
-        return np.multiply(x, scale, out=x), slow
+        return np.multiply(x, scale, out=x), given + residual * scale, slow
 
     def _summed(self, work: Callable[[int, int, Floats], None], *shape: int) -> Floats:
         """The total of what ``work`` adds to zeros for each piece of the main levels."""

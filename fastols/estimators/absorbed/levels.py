@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastols.errors import DataError
 from fastols.groups.index import GroupIndex, number_keys
@@ -79,13 +78,17 @@ def find_levels(
         if data.scan.table is None:
             found, codes = _distinct(blocks, [*data.by, *names]), None
         else:
-            found, codes = _coded(data.scan.table, [*data.by, *names])
+            found, codes = _coded(data.scan.table[: None if keys.size else 0], [*data.by, *names])
         columns, groups = found.columns[n_keys:], np.zeros(found.size, np.int32)
         if n_keys:
             groups[:] = index.find(Keys(found.columns[:n_keys], found.size))
-        if (groups < 0).any():  # The subset leaves no rows there, so these can be null levels.
-            columns = [pc.if_else(from_numpy(groups >= 0), own, None) for own in columns]
-        return Levels(names, Keys(columns, found.size), np.maximum(groups, 0)), codes
+        levels = Levels(names, Keys(columns, found.size), groups)
+        if codes is None or (inside := groups >= 0).all():
+            return levels, codes
+        # The subset leaves some groups no rows. Those have no weight, so any code will do for them.
+        kept = np.flatnonzero(inside)
+        numbers = np.where(inside, inside.cumsum(dtype=np.int32) - 1, 0)
+        return Levels(names, levels.keys.take(kept), groups[kept]), numbers[codes]
 
     found = list(ordered_map(find, effects, blocks.executor.threads))
     return [levels for levels, _ in found], [codes for _, codes in found if codes is not None]

@@ -28,6 +28,10 @@ class Census(NamedTuple):
     n_levels: Ints  # (groups, effects)
     n_parts: Ints  # (groups, effects, effects): of each effect with each earlier one, else 0.
 
+    def put(self, groups: slice, other: "Census") -> None:
+        """Replace the counts of some groups."""
+        self.n_levels[groups], self.n_parts[groups] = other
+
     def rank(self, chosen: Flags | None = None) -> Ints:
         """The rank of all effects, or of those chosen in each group. Past two it may be too high."""
         chosen = np.ones(self.n_levels.shape, np.bool_) if chosen is None else chosen
@@ -50,7 +54,10 @@ def take_census(
     spans, n_effects = spans_of(groups), len(groups)
 
     def count(effect: int, chosen: Flags | bool = True) -> Ints:
-        return np.bincount(groups[effect][filled[spans[effect]] & chosen], minlength=n_groups)
+        counted = filled[spans[effect]] & chosen
+        if n_groups == 1:
+            return np.array([np.count_nonzero(counted)])
+        return np.bincount(groups[effect][counted], minlength=n_groups)
 
     def label(pair: tuple[int, int]) -> Indices:
         n_a, n_b = (len(groups[effect]) for effect in pair)

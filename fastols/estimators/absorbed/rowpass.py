@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.estimators.absorbed.effects import by_row
+from fastols.estimators.absorbed.effects import by_row, key_digests
 from fastols.estimators.absorbed.levels import Coder, looking_up
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View, evaluate_rows
@@ -19,7 +19,7 @@ from fastols.kernels.basis import RowModels
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
 from fastols.kernels.rowpass import INFLUENCE
-from fastols.rows.blocks import Block
+from fastols.kernels.state import DIGEST_MODULUS
 from fastols.rows.doubles import address_of
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded
@@ -51,6 +51,7 @@ class SweptRowPass(RowPass):
         super().__init__(fitted, keys, names, maps, power)
         assert fitted.effects is not None
         self.effects = effects = fitted.effects
+        self.digests = (self.digests.astype(np.int64) + effects.digest) % int(DIGEST_MODULUS)
         self.coder: Coder = looking_up(effects.levels)
         self.counted: Flags | None = None  # If given, rows in other levels get no weight.
         bounded = self.row_models.bounded
@@ -64,31 +65,20 @@ class SweptRowPass(RowPass):
         pairs = combinations(range(len(effects.levels)), 2)
         self._split = [(a, b) for a, b in pairs if (effects.n_parts[:, b, a] > 1).any()]
 
-    def codes(self, block: Block, models: Ints) -> list[Indices]:
-        """Each effect's codes for a block, whose runs have these (runs, variants) models."""
-        return self.coder(block, self._groups[models.max(axis=1, initial=-1)])
-
-    def sheet(self, models: Ints) -> int:
-        """The sheet of some models of one variant."""
-        return int(self._sheets[models.max(initial=-1)])
-
-    def counts(self, sheet: int, codes: Sequence[Indices]) -> Flags:
-        """The rows whose levels are all ``counted``."""
-        assert self.counted is not None
-        pairs = zip(self.effects.spans, codes, strict=True)
-        return np.logical_and.reduce([self.counted[sheet, span][own] for span, own in pairs])
-
     def _sweep(self, inputs: Inputs, models: Ints) -> Iterator[_Swept]:
-        starts, codes = inputs.block.runs.starts, self.codes(inputs.block, models)
+        starts = inputs.block.runs.starts
+        codes = self.coder(inputs.block, self._groups[models.max(axis=1, initial=-1)])
         for own_inputs, variant, own, plain in super().load(inputs, models):
-            rows, sheet = self.effects.swept(plain, starts, own[:, None], codes), self.sheet(own)
+            rows = self.effects.swept(plain, starts, own[:, None], codes)
+            sheet = self._sheets[own.max(initial=-1)]
             if self.has_level_column:
                 totals = by_row(self.effects.table[sheet, :, WEIGHT], codes[0])
                 rows = _with_column(rows, np.sqrt(np.reciprocal(totals, out=totals), out=totals))
             if self.counted is not None:
                 weights = self.loader.design.weights
                 given = 1.0 if weights is None else own_inputs[weights]
-                rows = _with_weights(rows, np.where(self.counts(sheet, codes), given, 0.0))
+                counts = self.effects.all_levels(self.counted[sheet], codes)
+                rows = _with_weights(rows, np.where(counts, given, 0.0))
             yield _Swept(own_inputs, variant, own, rows, plain, codes, sheet)
 
     def load(self, inputs: Inputs, models: Ints) -> Iterator[tuple[Inputs, int, Ints, Loaded]]:
@@ -102,6 +92,7 @@ class SweptRowPass(RowPass):
                 swept.rows, starts, solved, self.row_models, names, refitted, self.power
             )
             view = View(*swept[:3], *found)
+            view.digests += key_digests(swept.plain, starts, swept.codes)[:, 0]
             if "outside" in self.names:
                 ranges = evaluate_rows(
                     swept.plain, starts, solved, self.plain_models, ["outside"], refitted

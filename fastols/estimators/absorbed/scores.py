@@ -1,25 +1,19 @@
 """Robust errors under absorbed effects: which rows and parameters they count."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastols.estimators.absorbed.absorption import Absorption
+from fastols.estimators.absorbed.equations import level_products
+from fastols.estimators.absorbed.passes import Piece
 from fastols.estimators.absorbed.rowpass import SweptRowPass
-from fastols.estimators.rowpass import RowPass
 from fastols.estimators.scores import ScorePass
 from fastols.groups.hashing import mix_in
-from fastols.io.arrays import canonical, flags_of
-from fastols.kernels.compiler import Flags, Floats, Indices, Ints
+from fastols.io.arrays import canonical, flags_of, new_array
+from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.effects.graph import find_crossings
-from fastols.kernels.effects.sweep import usable_weights
-from fastols.kernels.tiles import new_tile
-from fastols.rows.blocks import Block
-from fastols.states.reread import Visit, reread
-
-# A block's codes for each effect, its hashes of each cluster, and its weights by sheet.
-Labelled = tuple[list[Indices], list[Ints], dict[int, Floats]]
 
 
 @dataclass(eq=False)
@@ -37,59 +31,85 @@ class SweptScorePass(ScorePass):
 
     def row_pass(self, power: int | None = None) -> SweptRowPass:
         row_pass = SweptRowPass(self.fitted, self.keys, (), power=power)
-        row_pass.coder = self.absorption.coder
-        if (self.absorption.counted.nobs < self.fitted.nobs).any():
-            row_pass.counted = self.absorption.counted.levels
+        row_pass.coder, row_pass.counted = self.absorption.passes.coder, self._counted_levels
         return row_pass
 
     def by_row(self, power: int) -> Floats:
         p = self.fitted.estimate.shape[1]
         return super().by_row(power)[:, :p, :p]
 
+    def by_cluster(self, ways: Sequence[Sequence[str]]) -> list[tuple[Floats, Floats]]:
+        """Clusters that are an effect's levels are numbered already, and so quicker to sum.
+
+        Those sums are whitened only after they are squared, which takes well-conditioned columns.
+        """
+        effects = [None if self.absorption.refined else self._effect_of(way) for way in ways]
+        others = [way for way, effect in zip(ways, effects, strict=True) if effect is None]
+        found = iter(super().by_cluster(others) if others else ())
+        return [next(found) if effect is None else self._by_level(effect) for effect in effects]
+
+    @property
+    def _counted_levels(self) -> Flags | None:
+        counted = self.absorption.counted
+        return counted.levels if (counted.nobs < self.fitted.nobs).any() else None
+
+    def _effect_of(self, columns: Sequence[str]) -> int | None:
+        effects = list(map(set, self.fitted.model.formula.effects))
+        return effects.index(set(columns)) if set(columns) in effects else None
+
+    def _by_level(self, effect: int) -> tuple[Floats, Floats]:
+        """The meat of an effect's levels, and their number."""
+        fitted, passes = self.fitted, self.absorption.passes
+        *columns, response = fitted.model.positions
+        loadings, groups = (
+            np.zeros(passes.effects.shift.shape),
+            passes.effects.levels[effect].groups,
+        )
+        loadings[:, columns], loadings[:, response] = -np.nan_to_num(fitted.estimate), 1.0
+        n_sheets, _, stride = passes.effects.table.shape
+        passes.clear(table := new_array((n_sheets, len(groups), stride)))
+        passes.sum(passes.models(), {effect: table}, True, loadings / fitted.sigma[:, None])
+        sizes = self.keys.size, loadings.shape[1]
+        products = np.stack([level_products(own, own, groups, *sizes) for own in table], axis=1)
+        products = products.reshape(-1, *products.shape[2:])[:, columns][:, :, columns]
+        half = np.einsum("mij,mjk->mik", products, whitening := fitted.whitening)
+        n_levels = self.absorption.counted.census.n_levels[:, effect]
+        return np.einsum("mij,mik->mjk", whitening, half), n_levels.astype(float)
+
     def _crossing(self, clusters: Sequence[str]) -> Flags:
         """(models, effects): whether an effect is nested in none of the clusters."""
-        effects = self.absorption.effects
-        crossing = np.zeros((self.fitted.size, len(effects.levels)), np.bool_)
-        doubtful = [k for k, own in enumerate(effects.levels) if set(clusters).isdisjoint(own.names)]
-        if not doubtful:
-            return crossing
-        shape = len(effects.table), len(clusters)
-        homes = {k: np.zeros((*shape, effects.levels[k].keys.size), np.int64) for k in doubtful}
-        crossed = np.zeros((len(doubtful), *shape, self.keys.size), np.bool_)
-        for codes, hashes, by_sheet in self._labelled(clusters):
-            for k, found in zip(doubtful, crossed, strict=True):
-                for sheet, weights in by_sheet.items():
-                    for own in zip(hashes, homes[k][sheet], found[sheet], strict=True):
-                        find_crossings(codes[k], weights, effects.levels[k].groups, *own)
-            if crossed.all():  # Most often after the first block.
-                break
-        crossing[:, doubtful] = crossed.all(axis=2)[:, effects.sheet, effects.group].T
+        passes, counted = self.absorption.passes, self._counted_levels
+        effects, levels = passes.effects, passes.effects.levels
+        crossing = np.zeros((self.fitted.size, len(levels)), np.bool_)
+        doubtful = [k for k, own in enumerate(levels) if set(clusters).isdisjoint(own.names)]
+
+        def work(piece: Piece) -> tuple[Piece, Floats, list[Ints]]:
+            weights = piece.weights()
+            if counted is not None:
+                weights *= effects.all_levels(counted[piece.sheets.start], piece.codes)
+            return piece, weights, [self._hashes(piece, name) for name in clusters]
+
+        for models in passes.models().T if doubtful else ():
+            homes = [np.zeros((len(clusters), levels[k].keys.size), np.int64) for k in doubtful]
+            crossed = np.zeros((len(doubtful), len(clusters), self.keys.size), np.bool_)
+            for piece, weights, hashes in passes.map("Nesting", models[:, None], work, False):
+                for k, *by_cluster in zip(doubtful, homes, crossed, strict=True):
+                    for own in zip(hashes, *by_cluster, strict=True):
+                        find_crossings(piece.codes[k], weights, levels[k].groups, *own)
+                if crossed.all():  # With one group, most often after the first block.
+                    break
+            crossing[models[:, None], doubtful] = crossed.all(axis=1).T
         return crossing
 
-    def _labelled(self, clusters: Sequence[str]) -> Iterator[Labelled]:
-        row_pass = self.row_pass()
-
-        def work(visit: Visit) -> Labelled:
-            block, by_sheet = visit.block, {}
-            codes = row_pass.codes(block, visit.models)
-            for _, _, models, rows in RowPass.load(row_pass, row_pass.inputs(block), visit.models):
-                sheet = row_pass.sheet(models)
-                usable_weights(rows.packed, weights := np.empty(block.size), new_tile(0))
-                if row_pass.counted is not None:
-                    weights *= row_pass.counts(sheet, codes)
-                by_sheet[sheet] = weights
-            return codes, [_hashes(block, name) for name in clusters], by_sheet
-
-        return reread(self.blocks, "Finding nested effects", row_pass.index, work, None)
-
-
-def _hashes(block: Block, name: str) -> Ints:
-    """A hash of each row's value in a column, in run order. Unlike a code, it holds across blocks."""
-    values = canonical(block.in_run_order(block.column(name)))
-    found = np.zeros(len(values) - values.null_count, np.int64)
-    mix_in(found, values.drop_null())
-    if not values.null_count:
-        return found
-    hashes = np.zeros(len(values), np.int64)
-    hashes[flags_of(values.is_valid())] = found
-    return hashes
+    def _hashes(self, piece: Piece, name: str) -> Ints:
+        """A number for each row's value in a column, in run order, that holds across blocks."""
+        if (effect := self._effect_of([name])) is not None:
+            return np.left_shift(piece.codes[effect], 1, dtype=np.int64)
+        block = piece.visit.block
+        values, hashes = (
+            canonical(block.in_run_order(block.column(name))),
+            np.zeros(block.size, int),
+        )
+        mix_in(found := hashes[values.null_count :].copy(), values.drop_null())
+        hashes[flags_of(values.is_valid())] = found
+        return hashes

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Floats, Ints, kernel, routine
-from fastols.kernels.moves import int32_at
+from fastols.kernels.compiler import Floats, Indices, Ints, kernel, onward, routine
+from fastols.kernels.moves import int32_at, int64_at
 from fastols.kernels.simd.layouts import n_vectors, within
 from fastols.kernels.simd.vectors import (
     LANES,
@@ -19,6 +19,7 @@ from fastols.kernels.simd.vectors import (
     as_vectors,
     first_lanes,
     load,
+    muladd,
     prefetch,
     splat,
     store,
@@ -29,14 +30,14 @@ from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate
 
 COUNT, WEIGHT, FIRST_COLUMN = range(3)  # Along a row of a level table.
 _AHEAD = 32  # Rows.
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Coded(NamedTuple):
-    """The levels of a block's rows, and the tables that they point into."""
+    """The levels of a block's rows in some effects, and the tables that they point into."""
 
     codes: Ints  # For each effect, the address of an int32 for each row.
     tables: Ints  # (variants, effects): the address that level 0 has, or would have.
-    stride: int  # The doubles in a table's row.
 
 
 def table_stride(n_columns: int) -> int:
@@ -44,45 +45,123 @@ def table_stride(n_columns: int) -> int:
     return FIRST_COLUMN + n_columns + -(FIRST_COLUMN + n_columns) % LANES
 
 
-@kernel
-def sum_levels(rows: Rows, starts: Ints, shifts: Floats, coded: Coded, digests: Ints, tile: Floats) -> None:
-    """Add each usable row's 1, w and w·(x − shift) to its levels, and its hash to ``digests``.
+@routine
+def _stride_of(tile: Floats) -> int:
+    """A tile has a row for each entry of a level, one to build columns in, and the loader's four."""
+    return len(tile) - 5
 
-    ``shifts`` is (runs, variants, columns).
+
+@kernel
+def sweep(
+    rows: Rows, starts: Ints, shifts: Floats, effects: Coded, out: Floats, tile: Floats
+) -> None:
+    """Write each column, less its shift and its levels' entries, to (variants, columns, rows).
+
+    ``shifts`` is (runs, variants, columns). A code of -1 gives NaN.
     """
-    vectors, last = as_vectors(tile), starts[-1] - 1
+    for variant in range(shifts.shape[1]):
+        for run in range(len(shifts)):
+            for start in range(starts[run], starts[run + 1], TILE_ROWS):
+                count = min(TILE_ROWS, starts[run + 1] - start)
+                _sweep_tile(rows, variant, start, count, starts[-1], shifts[run], effects, tile)
+                for j in range(shifts.shape[2]):
+                    target, swept = address_of(out[variant, j]), as_vectors(tile)[FIRST_COLUMN + j]
+                    for v in range(n_vectors(count)):
+                        store(target, start + v * LANES, within(count, v), swept[v])
+
+
+@routine
+def _sweep_tile(
+    rows: Rows,
+    variant: int,
+    start: int,
+    count: int,
+    end: int,
+    shifts: Floats,
+    effects: Coded,
+    tile: Floats,
+) -> None:
+    vectors, any_effects = as_vectors(tile), len(effects.codes) > 0
+    for k, table in enumerate(effects.tables[variant]):
+        _fetch_entries(tile, start, count, end - 1, effects.codes[k], table, k > 0)
+    for j, shift in enumerate(shifts[variant]):
+        address = locate_column(rows, variant, j, start, count, tile, _stride_of(tile))
+        column = vectors[FIRST_COLUMN + j]
+        for v in range(n_vectors(count)):
+            prefetch(address, TILE_ROWS + v * LANES)
+            column[v] = (read(address, v, count) - shift) - where(any_effects, column[v], 0.0)
+
+
+@routine
+def _fetch_entries(
+    tile: Floats, start: int, count: int, last: int, codes: int, table: int, add: bool
+) -> None:
+    """Put in a tile, or add to it, the table's entries for some rows."""
+    stride = _stride_of(tile)
+
+    def entries(row: int, panel: int) -> Vector:
+        prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride + panel)
+        code = int32_at(codes, min(row, last))
+        if code < 0:
+            return splat(np.nan)
+        return load(table, code * stride + panel, first_lanes(LANES))
+
+    for k in range(0, stride, LANES):
+        z = as_vectors(tile)[k:]
+        for v in range(n_vectors(count)):
+            i = start + v * LANES
+            low = entries(i, k), entries(i + 1, k), entries(i + 2, k), entries(i + 3, k)
+            high = entries(i + 4, k), entries(i + 5, k), entries(i + 6, k), entries(i + 7, k)
+            by_column = transposed((*low, *high))
+            for lane in range(LANES):
+                z[lane, v] = z[lane, v] + by_column[lane] if add else by_column[lane]
+
+
+@kernel
+def sum_levels(
+    rows: Rows,
+    starts: Ints,
+    shifts: Floats,
+    effects: Coded,
+    loadings: Floats,
+    sums: Coded,
+    digests: Ints,
+    tile: Floats,
+) -> None:
+    """Add each usable row's 1, w and w·x to its levels' ``sums``, and its hash to ``digests``.
+
+    x is the row as ``sweep`` gives it, under any ``effects``. If ``loadings`` has space, in the
+    shape of ``shifts``, w·x is first multiplied by xᵀ·loadings: by a residual, for a score.
+    """
+    vectors, end = as_vectors(tile), starts[-1]
     for variant in range(shifts.shape[1]):
         for run in range(len(shifts)):
             for start in range(starts[run], starts[run + 1], TILE_ROWS):
                 count = min(TILE_ROWS, starts[run + 1] - start)
                 digest = load_weights(rows, variant, start, count, vectors, False)[1]
                 digests[run, variant] += int(digest)
-                _load_terms(rows, variant, start, count, shifts[run, variant], tile)
-                for effect, table in enumerate(coded.tables[variant]):
-                    _add_tile(tile, start, count, last, coded.codes[effect], table, coded.stride)
+                _sweep_tile(rows, variant, start, count, end, shifts[run], effects, tile)
+                _weigh(tile, count, shifts.shape[2], loadings[run, variant])
+                for k, table in enumerate(sums.tables[variant]):
+                    _add_entries(tile, start, count, end - 1, sums.codes[k], table)
 
 
 @routine
-def _load_terms(
-    rows: Rows, variant: int, start: int, count: int, shifts: Floats, tile: Floats
-) -> None:
-    """Fill a tile, which holds the weights already, with the terms of the sums."""
-    vectors = as_vectors(tile)
+def _weigh(tile: Floats, count: int, width: int, loadings: Floats) -> None:
+    """Turn a tile of columns and weights into the terms of the sums."""
+    z = as_vectors(tile)
     for v in range(n_vectors(count)):
-        w = vectors[WEIGHTS, v]
-        vectors[COUNT, v], vectors[WEIGHT, v] = where(w != 0.0, 1.0, 0.0), w
-    for j, shift in enumerate(shifts):
-        address = locate_column(rows, variant, j, start, count, tile, FIRST_COLUMN + j)
-        for v in range(n_vectors(count)):
-            w, x = vectors[WEIGHT, v], read(address, v, count)
-            vectors[FIRST_COLUMN + j, v] = where(w != 0.0, w * (x - shift), 0.0)
+        w, residual = z[WEIGHTS, v], splat(0.0 if len(loadings) else 1.0)
+        for j in onward(0, len(loadings)):
+            residual = muladd(z[FIRST_COLUMN:][j, v], loadings[j], residual)
+        z[COUNT, v], z[WEIGHT, v], factor = where(w != 0.0, 1.0, 0.0), w, w * residual
+        for j in onward(FIRST_COLUMN, FIRST_COLUMN + width):
+            z[j, v] = where(w != 0.0, factor * z[j, v], 0.0)
 
 
 @routine
-def _add_tile(
-    tile: Floats, start: int, count: int, last: int, codes: int, table: int, stride: int
-) -> None:
-    whole = first_lanes(LANES)
+def _add_entries(tile: Floats, start: int, count: int, last: int, codes: int, table: int) -> None:
+    stride, whole = _stride_of(tile), first_lanes(LANES)
     for panel in range(0, stride, LANES):
         z = as_vectors(tile)[panel:]
         for v in range(n_vectors(count)):
@@ -107,6 +186,22 @@ def usable_weights(rows: Rows, weights: Floats, tile: Floats) -> None:
 
 
 @kernel
+def digest_levels(columns: Ints, starts: Ints, codes: Ints, digests: Ints) -> None:
+    """Add to (runs, variants) a hash of each row's levels with its value at a variant's address."""
+    for variant, column in enumerate(columns):
+        for run in range(len(digests)):
+            digest = np.uint64(0)
+            for own in codes:
+                for row in range(starts[run], starts[run + 1]):
+                    value = np.uint64(int64_at(column, row))
+                    mixed = (
+                        value ^ (value >> np.uint64(32)) ^ np.uint64(int32_at(own, row))
+                    ) * _ODD
+                    digest += mixed >> np.uint64(40)
+            digests[run, variant] += np.int64(digest)
+
+
+@kernel
 def take_means(table: Floats) -> None:
     """Divide each level's sums by its weight."""
     for level in range(len(table)):
@@ -117,49 +212,17 @@ def take_means(table: Floats) -> None:
 
 
 @kernel
-def sweep(
-    rows: Rows, starts: Ints, shifts: Floats, coded: Coded, out: Floats, tile: Floats
-) -> None:
-    """Write each column, less its shift and its levels' entries, to (variants, columns, rows).
+def add_products(a: Floats, b: Floats, groups: Indices, per_weight: bool, out: Floats) -> None:
+    """Add to each group's (columns, stride) the outer products of its levels' rows in two tables.
 
-    A code of -1 gives NaN. All NaNs get the same bits, since the results are hashed.
+    Levels with no weight in ``a`` are skipped; the others may be divided by it.
     """
-    vectors, last = as_vectors(tile), starts[-1] - 1
-    for variant in range(shifts.shape[1]):
-        for run in range(len(shifts)):
-            for start in range(starts[run], starts[run + 1], TILE_ROWS):
-                count = min(TILE_ROWS, starts[run + 1] - start)
-                for effect, table in enumerate(coded.tables[variant]):
-                    codes = coded.codes[effect]
-                    _fetch_tile(tile, start, count, last, codes, table, coded.stride, effect > 0)
-                for j, shift in enumerate(shifts[run, variant]):
-                    address = locate_column(rows, variant, j, start, count, tile, coded.stride)
-                    target = address_of(out[variant, j])
-                    for v in range(n_vectors(count)):
-                        prefetch(address, TILE_ROWS + v * LANES)
-                        x = (read(address, v, count) - shift) - vectors[FIRST_COLUMN + j, v]
-                        store(target, start + v * LANES, within(count, v), where(x == x, x, np.nan))
-
-
-@routine
-def _fetch_tile(
-    tile: Floats, start: int, count: int, last: int, codes: int, table: int, stride: int, add: bool
-) -> None:
-    """Put in a tile, or add to it, the table's entries for some rows."""
-
-    def entries(row: int, panel: int) -> Vector:
-        prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride + panel)
-        code = int32_at(codes, min(row, last))
-        if code < 0:
-            return splat(np.nan)
-        return load(table, code * stride + panel, first_lanes(LANES))
-
-    for k in range(0, stride, LANES):
-        z = as_vectors(tile)[k:]
-        for v in range(n_vectors(count)):
-            i = start + v * LANES
-            low = entries(i, k), entries(i + 1, k), entries(i + 2, k), entries(i + 3, k)
-            high = entries(i + 4, k), entries(i + 5, k), entries(i + 6, k), entries(i + 7, k)
-            by_column = transposed((*low, *high))
-            for lane in range(LANES):
-                z[lane, v] = z[lane, v] + by_column[lane] if add else by_column[lane]
+    totals, others = as_vectors(out), as_vectors(b)
+    for level in onward(0, len(a)):
+        if a[level, WEIGHT] > 0.0:
+            group, factor = np.uint32(groups[level]), 1.0 / a[level, WEIGHT] if per_weight else 1.0
+            for panel in onward(0, others.shape[1]):
+                other = others[level, panel] * factor
+                for j in onward(0, out.shape[1]):
+                    entry = a[level, np.uint64(FIRST_COLUMN) + j]
+                    totals[group, j, panel] = muladd(other, entry, totals[group, j, panel])

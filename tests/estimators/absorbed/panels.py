@@ -73,7 +73,9 @@ def with_dummies(table, xs, effects, weights=None, rows=True):
     w = values(table, weights) if weights else np.ones(len(table))
     complete = np.all([[None not in key for key in own] for own in keys], axis=0)
     usable = rows & complete & ~np.isnan(data.sum(axis=1) + w)
-    codes = [np.unique(np.array(list(map(str, own)))[usable], return_inverse=True)[1] for own in keys]
+    codes = [
+        np.unique(np.array(list(map(str, own)))[usable], return_inverse=True)[1] for own in keys
+    ]
     root = np.sqrt(w[usable])[:, None]
     u, sizes, _ = np.linalg.svd(np.hstack([np.eye(c.max() + 1)[c] for c in codes]) * root, False)
     u, data = u[:, sizes > 1e-9], data[usable] * root

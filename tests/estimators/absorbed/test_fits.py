@@ -124,7 +124,9 @@ def test_each_model_of_a_call_is_its_own_fit(effects, small_blocks):
         for method in ("tidy", "glance", "effects", "augment"):
             expected = getattr(alone, method)()
             names = [name for name in expected.column_names if name != "term"]
-            assert_tables_close(getattr(own, method)().select(names), expected.select(names), 1e-8, 1e-8)
+            assert_tables_close(
+                getattr(own, method)().select(names), expected.select(names), 1e-8, 1e-8
+            )
 
 
 def test_lists_of_formulas_and_comparisons():

@@ -39,7 +39,7 @@ def swept(codes, groups, weights, x, threads=1):
     tolerances = np.tile(1e-12 * np.sqrt(w @ x**2), (groups[0].max() + 1, 1))
     system = Equations(codes, groups, weights, threads)
     with np.errstate(all="ignore"):
-        failed = system.solve(sums, tolerances)
+        _, failed = system.solve(sums, tolerances)
     firsts = np.cumsum([0, *map(len, groups)])
     fitted = sum(sums[first + rows, columns] for first, rows in zip(firsts, codes, strict=False))
     return x - fitted, failed, system.stage
