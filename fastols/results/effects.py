@@ -50,7 +50,8 @@ def _entries(fitted: Fitted, categories: Mapping[str, pa.Array]) -> Entries:
             models.append(owners[present])
             estimates.append(_estimates(fitted, effects, sheet, owners, orders)[present])
             nobs.append(counts[present])
-    model, level, estimate, count = map(np.concatenate, (models, levels, estimates, nobs))
+    model, level = np.concatenate(models), np.concatenate(levels)
+    estimate, count = np.concatenate(estimates), np.concatenate(nobs)
     if fitted.size > 1:
         rows = stable_order(model)
         level, estimate, count = level[rows], estimate[rows], count[rows]
@@ -60,7 +61,7 @@ def _entries(fitted: Fitted, categories: Mapping[str, pa.Array]) -> Entries:
         "estimate": estimate,
         "nobs": count.astype(np.int64),
     }
-    return Entries(columns, np.bincount(model, minlength=fitted.size))
+    return Entries(columns, sizes=np.bincount(model, minlength=fitted.size))
 
 
 def _sorted_levels(levels: Levels, categories: Mapping[str, pa.Array]) -> Ints:

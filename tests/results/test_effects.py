@@ -18,7 +18,7 @@ from fastols.results.effects import restored_effects, stored_effects
 from fastols.results.packing import as_lists
 from fastols.thresholds import THRESHOLDS
 from tests.estimators.absorbed.panels import changed, panel, panels
-from tests.support import assert_close, assert_tables_close, run_python, values
+from tests.support import assert_close, assert_tables_close, run_python
 
 
 def test_effects_are_the_coefficients_of_the_dummies():

@@ -7,9 +7,8 @@ preconditioner. Where that is slow the graph is thin, so that a sparse factor is
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from fastols.kernels.effects.factor import (
     form_rows,
     substitute,
 )
+from fastols.kernels.effects.graph import find_starts
 from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply, solve_main
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT, add_products, take_means
 from fastols.kernels.keys import sort_by_code
@@ -91,26 +91,25 @@ class Equations:
         self.others = np.r_[: self.main.start, self.main.stop : sum(sizes)]
         self.groups = np.concatenate([*groups[:main], *groups[main + 1 :]])
         self.firsts = np.cumsum([0, *sizes[:main], *sizes[main + 1 :]]).tolist()
-        self.mains, order = codes[main], None
-        if (self.mains[1:] >= self.mains[:-1]).all():
-            starts = np.searchsorted(self.mains, np.arange(sizes[main] + 1, dtype=np.int32))
-        else:
-            starts, order = sort_rows(self.mains, sizes[main])
-            self.mains, weights = self.mains[order], weights[order] if len(weights) else weights
+        self.mains, starts, order = codes[main], new_array(sizes[main] + 1, np.int64), slice(None)
+        if not find_starts(self.mains, starts):
+            starts, rows = sort_rows(self.mains, sizes[main])
+            self.mains = np.arange(sizes[main], dtype=np.int32).repeat(np.diff(starts))
+            order = rows.astype(np.int64)  # type: ignore[assignment]
         others = new_array((len(codes) - 1, len(self.mains)), np.int32)
 
         def number(k: int) -> None:
-            own = codes[k + (k >= main)]
-            np.add(own if order is None else own.take(order), self.firsts[k], out=others[k])
+            np.add(codes[k + (k >= main)][order], self.firsts[k], out=others[k])
 
         deque(ordered_map(number, range(len(others)), threads), maxlen=0)
+        weights = weights[order] if len(weights) else weights
         self.links = Links(starts, others, weights, groups[main])
         # A piece has sums of its own for all other levels, so it must have many more rows than those.
         step = max(_ROWS_A_PIECE, 32 * len(self.groups))
         cuts = np.searchsorted(starts, np.linspace(0, starts[-1], starts[-1] // step + 2)[:-1])
         self.pieces = list(pairwise([*cuts.tolist(), sizes[main]]))
         self.stage = 0
-        self.factor: Factor | None = None
+        self.factor = Factor(_new_sparse(np.arange(0)), np.arange(0), np.empty(len(self.groups)))
 
     def solve(self, sums: Floats, tolerances: Floats) -> tuple[Floats, Flags]:
         """Replace the columns of a level table of sums by the effects.
@@ -120,20 +119,19 @@ class Equations:
         is 0 or NaN, only the main effect is solved for. A level with no rows gets NaN.
         """
         weights = sums[self.others, WEIGHT]
-        if self.factor is None:
-            inverses = 1 / np.where(weights > 0, weights, np.inf)
-            self.factor = Factor(_new_sparse(np.arange(0)), np.arange(0), inverses)
+        if self.stage == 0:
+            self.factor.inverses[:] = 1 / np.where(weights > 0, weights, np.inf)
         padding = FIRST_COLUMN, sums.shape[1] - FIRST_COLUMN - tolerances.shape[1]
         scales = np.pad(np.where(tolerances > 0, tolerances, 0.0), ((0, 0), padding))
         failed, pulls = np.zeros(len(scales), np.bool_), np.empty((len(weights), sums.shape[1]))
-        sizes, own = tolerances.shape, sums[self.main]
+        sizes, own = (len(tolerances), tolerances.shape[1]), sums[self.main]
         explained = level_products(own, own, self.links.groups, *sizes, per_weight=True)
         for first in range(0, sums.shape[1], LANES):
             lanes, kept = slice(first, first + LANES), max(0, FIRST_COLUMN - first)
             main = np.ascontiguousarray(sums[self.main, lanes])
             found = self._solve_others(main, sums[self.others, lanes], scales[:, lanes])
             x, pulls[:, lanes], slow = found
-            self._over_pieces(partial(solve_main, self.links), x, main, kept)
+            self._solve_main(x, main, kept)
             sums[self.main, lanes] = main  # This costs nothing if it is a view.
             x[weights == 0] = np.nan
             sums[self.others, first + kept : lanes.stop] = x[:, kept:]
@@ -141,8 +139,11 @@ class Equations:
         rest = level_products(sums[self.others], pulls, self.groups, *sizes)
         return explained + (rest + rest.transpose(0, 2, 1)) / 2, failed
 
-    def _over_pieces(self, work: Callable[..., None], *arguments: Any) -> None:
-        deque(ordered_map(lambda own: work(*own, *arguments), self.pieces, self.threads), maxlen=0)
+    def _solve_main(self, x: Floats, main: Floats, kept: int) -> None:
+        def work(piece: tuple[int, int]) -> None:
+            solve_main(self.links, *piece, x, main, kept)
+
+        deque(ordered_map(work, self.pieces, self.threads), maxlen=0)
 
     def _solve_others(
         self, main: Floats, sums: Floats, scales: Floats
@@ -152,7 +153,7 @@ class Equations:
         With r the residual, xᵀ(b + r) is bᵀS⁻¹b but for the square of x's error.
         """
         x, scale = aligned(*sums.shape), scales[self.groups]
-        given = sums - self._product(x, scales.any(axis=1), main)
+        given = np.subtract(sums, self._product(x, scales > 0, main))
         residual = np.where(scale > 0, given / scale, 0.0)  # In these units no square overflows.
         while (slow := self._descend(x, residual, len(scales))).any():
             if self.stage + 1 == len(STAGES):
@@ -174,7 +175,9 @@ class Equations:
             total += part
         return total
 
-    def _product(self, x: Floats, active: Flags, main: Floats = _NO_VECTORS) -> Floats:
+    def _product(self, x: Floats, wanted: Flags, main: Floats = _NO_VECTORS) -> Floats:
+        """S·x, as ``multiply`` gives it, in the groups that have any ``wanted`` column."""
+        active = np.logical_or.reduce(wanted, axis=1)
         return self._summed(
             lambda first, stop, out: multiply(self.links, first, stop, active, x, main, out),
             *x.shape,
@@ -190,7 +193,7 @@ class Equations:
         def preconditioned() -> Floats:
             z = aligned(*x.shape)
             z[:] = residual
-            substitute(*self.factor, z)  # type: ignore[misc]
+            substitute(*self.factor, z)
             return z
 
         direction = preconditioned()
@@ -200,7 +203,7 @@ class Equations:
             for _ in range(STAGES[self.stage].patience):
                 if not (active := size > 1).any():
                     break
-                product = self._product(direction, active.any(axis=1))
+                product = self._product(direction, active)
                 step = np.where(active, size / dots(direction, product), 0.0)
                 add_scaled(x, direction, self.groups, step)
                 add_scaled(residual, product, self.groups, -step)
@@ -209,7 +212,7 @@ class Equations:
                 add_scaled(z, direction, self.groups, np.where(active, size / before, 0.0))
                 direction = z
             if (size > goal).any() or not (size > 1).any():
-                return ~(size <= 1).all(axis=1)
+                return np.logical_or.reduce(~(size <= 1), axis=1)
 
     def _factor(self, neighbours: int) -> Factor:
         """Eliminate levels, those with the fewest neighbours first, in space that follows the rows."""
@@ -218,12 +221,12 @@ class Equations:
         matrix = _new_sparse(np.minimum(np.bincount(self.groups)[self.groups], neighbours))
         pivots = self._form(matrix)
         # What rounding leaves of a zero pivot grows with all the weight that was eliminated before.
-        weights = links.weights if len(links.weights) else None
-        by_level = np.diff(links.starts) if weights is None else np.bincount(self.mains, weights)
-        floors = 2.0**-48 * np.bincount(
-            links.groups[: len(by_level)], by_level, self.groups.max() + 1
+        by_main = (
+            np.bincount(self.mains, links.weights) if len(links.weights) else np.diff(links.starts)
         )
-        floors, places = floors[self.groups], np.full(n_levels, -1)
+        totals = np.bincount(links.groups[: len(by_main)], by_main, self.groups.max() + 1)
+        floors = np.minimum(2.0**-48 * totals[self.groups], 2.0**-20 * pivots)
+        places = np.full(n_levels, -1)
         left, order, most = np.arange(n_levels), [np.arange(0)], 1
         while len(left := left[matrix.sizes[left] != FROZEN]):
             most = max(most, int(matrix.sizes[left].min()))

@@ -13,7 +13,7 @@ from fastols.estimators.absorbed.absorption import Absorption, Counted, norms_of
 from fastols.estimators.absorbed.effects import Effects
 from fastols.estimators.absorbed.equations import Equations, solve_one
 from fastols.estimators.absorbed.levels import find_levels, looking_up, reading_off
-from fastols.estimators.absorbed.passes import Passes
+from fastols.estimators.absorbed.passes import ALL_USABLE, Passes
 from fastols.estimators.absorbed.rank import Census, take_census, without_singletons
 from fastols.estimators.family import Family
 from fastols.estimators.spec import Spec
@@ -27,7 +27,6 @@ from fastols.states.reduce import Plan
 from fastols.states.states import CrossProducts, Triangles
 from fastols.thresholds import THRESHOLDS
 
-_ALL_USABLE = np.empty(0)
 _FIRST_TOLERANCE = 1e-10  # Of a centred column's norm.
 
 
@@ -37,6 +36,16 @@ def ready_for_effects(spec: Spec, data: Data) -> Data:
     if most and data.scan.table is None and (most > 1 or not data.source.rereadable):
         return data.holding(data.scan.whole(data.ordered))
     return data
+
+
+def _rests_on_light_rows(swept: Triangles) -> Flags:
+    """Where a swept column lies in rows whose weight is lost in the rounding of the others'.
+
+    The equations of several effects add up weights, and so do not see those rows.
+    """
+    norms = norms_of(swept)
+    ranges = (swept.high - swept.low)[:, : norms.shape[1]]
+    return np.logical_or.reduce(norms < 2.0**-21 * np.sqrt(swept.weight)[:, None] * ranges, axis=1)
 
 
 class Absorber:
@@ -76,12 +85,15 @@ class Absorber:
         explained = self._find_effects(None, self.effects.table, _FIRST_TOLERANCE * norms)
         swept, shares, accurate = self._less(explained, norms)
         doubtful = ~accurate & ~self.plain.is_invalid & (self.plain.nobs > 0) & self.converged
-        if doubtful.any():  # To the rounding of what is left, or else of the column.
+        refined = bool(doubtful.any())
+        if refined:  # To the rounding of what is left, or else of the column.
             left = np.sqrt(np.fmin(np.abs(shares), 1.0))
             tolerances = norms * np.maximum(DOUBLE_TOLERANCE * left, 2.0**-53)
             self._refine(np.unique(self.effects.group[doubtful]), swept, tolerances)
+        if len(self.groups) > 1:
+            self.converged &= ~_rests_on_light_rows(swept)
         swept.shift[:, : norms.shape[1]] = swept.offset[:, : norms.shape[1]] = 0.0
-        found = Absorption(self.passes, self.census, self.converged, self.counted, doubtful.any())
+        found = Absorption(self.passes, self.census, self.converged, self.counted, refined)
         return replace(self.family, states=swept, solution=None, improver=None, absorption=found)
 
     def _less(self, explained: Floats, norms: Floats) -> tuple[Triangles, Floats, Flags]:
@@ -123,14 +135,12 @@ class Absorber:
         if len(tables) == 1:
             passes.sum(models, tables, swept)
         for variant, sums in enumerate(table):
-            own, weights = slice(variant, None, len(table)), _ALL_USABLE
+            own, weights = slice(variant, None, len(table)), ALL_USABLE
             if len(tables) == 1:
                 explained[:, variant] = solve_one(sums, self.groups[0], n_groups, width)
             else:
                 weights = self._space_for_weights(models[:, variant])
-                passes.sum(
-                    models[:, [variant]], tables, swept, None, weights if len(weights) else None
-                )
+                passes.sum(models[:, [variant]], tables, swept, weights=weights)
                 wanted = np.where(self.plain.is_invalid[own, None], 0.0, tolerances[own])
                 explained[:, variant], failed = self._equations_for(weights).solve(sums, wanted)
                 self.converged[own] &= ~failed
@@ -139,9 +149,10 @@ class Absorber:
         return explained.reshape(-1, width, width)
 
     def _space_for_weights(self, models: Ints) -> Floats:
+        """None is needed if these models use every row, with no weights."""
         n_rows = len(self.codes[0])
         plain = self.plain.nobs[models].sum() == n_rows and not self.passes.plan.design.weights
-        return _ALL_USABLE if plain else np.zeros(n_rows)
+        return ALL_USABLE if plain else np.zeros(n_rows)
 
     def _equations_for(self, weights: Floats) -> Equations:
         """Variants with the same usable rows share theirs."""
@@ -157,9 +168,10 @@ class Absorber:
         self.census.put(models, census)
         if self.robust:
             weights, left = without_singletons(*graph, weights, counts)
-            nobs, self.counted.levels[variant] = self.plain.nobs[models], left > 0
+            self.counted.nobs[models] = self.plain.nobs[models]
+            self.counted.levels[variant] = left > 0
             if left is not counts:
                 census, _ = take_census(*graph, weights, left > 0, *sizes)
-                nobs = np.bincount(self.groups[0], left[self.effects.spans[0]], sizes[0])
-            self.counted.nobs[models] = nobs
+                rows = left[self.effects.spans[0]]
+                self.counted.nobs[models] = np.bincount(self.groups[0], rows, sizes[0])
             self.counted.census.put(models, census)

@@ -12,10 +12,10 @@ from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.groups.runs import code_rows
 from fastols.io.arrays import canonical, contiguous, from_numpy, new_array
+from fastols.io.known import Known
 from fastols.kernels.compiler import Indices, Ints
 from fastols.kernels.effects.graph import renumber
 from fastols.kernels.threads import ordered_map
-from fastols.results.keyed import cast_key
 from fastols.rows.blocks import Block
 from fastols.rows.data import Blocks, Data
 
@@ -40,12 +40,15 @@ class Levels:
         groups = [from_numpy(self.groups)] if self.groups.any() else []
         return GroupIndex(Keys([*self.keys.columns, *groups], self.keys.size))
 
+    @cached_property
+    def _known(self) -> list[Known]:
+        return list(map(Known, self.keys.columns, self.names))
+
     def find(self, block: Block, groups: Ints) -> Indices:
         """The level of each row in run order, or -1, given the group of each run."""
         columns, known = [], np.ones(block.size, np.bool_)
-        for name, like in zip(self.names, self.keys.columns, strict=True):
-            values = canonical(block.in_run_order(block.column(name)))
-            values, exact = cast_key(values, like.type, name)
+        for own in self._known:
+            values, exact = own.spell(block.in_run_order(block.column(own.name)))
             columns.append(values)
             known &= exact
         if len(self._index.columns) > len(columns):

@@ -23,6 +23,7 @@ from fastols.states.states import Triangles
 from fastols.thresholds import THRESHOLDS
 
 Result = TypeVar("Result")
+ALL_USABLE = np.empty(0)  # In place of weights that are all 1.
 _CELLS_A_JOB = 2**20  # Bounds the copies that a thread makes of a block's variants.
 
 
@@ -115,12 +116,12 @@ class Passes:
         tables: Mapping[int, Floats],
         swept: bool,
         loadings: Floats | None = None,
-        weights: Floats | None = None,
+        weights: Floats = ALL_USABLE,
     ) -> None:
         """Add some models' columns, ``swept`` or only shifted, to the level tables of some effects.
 
-        ``loadings`` (models, columns) makes them scores, as in ``sum_levels``. ``weights`` gets
-        those of one variant's rows. Summing the plain columns also takes the keys' digests.
+        ``loadings`` (models, columns) makes them scores, as in ``sum_levels``. If ``weights`` has
+        space, it gets one variant's. Summing the plain columns also takes the keys' digests.
         """
         effects, stride = self.effects, self.effects.table.shape[2]
         factors = np.empty((self.plain.size, 0)) if loadings is None else loadings
@@ -151,8 +152,8 @@ class Passes:
                     own[k] = new_array((piece.rows.n_variants, high + 1 - low, stride))
                     own[k].fill(0.0)
                     firsts.append(low)
-            piece.visit.digests.append((piece.visit.models, add(piece, own, firsts)))
-            if weights is not None:
+            piece.visit.digests.append((piece.visit.models, add(piece, own, firsts).astype(float)))
+            if len(weights):
                 weights[block.first_row + block.table_rows()] = piece.weights()
             digests = 0 if swept else key_digests(piece.rows, piece.starts, piece.codes)
             return partial(finish, piece, own, firsts, digests)

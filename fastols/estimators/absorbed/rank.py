@@ -60,10 +60,8 @@ def take_census(
         return np.bincount(groups[effect][counted], minlength=n_groups)
 
     def label(pair: tuple[int, int]) -> Indices:
-        n_a, n_b = (len(groups[effect]) for effect in pair)
-        label_parts(
-            *(codes[e] for e in pair), weights, n_a, found := new_array(n_a + n_b, np.int32)
-        )
+        (a, b), found = pair, new_array(len(groups[pair[0]]) + len(groups[pair[1]]), np.int32)
+        label_parts(codes[a], codes[b], weights, len(groups[a]), found)
         return found
 
     n_levels = np.column_stack(list(map(count, range(n_effects))))

@@ -20,9 +20,13 @@ from fastols.kernels.compiler import Flags, Floats, Indices, Ints
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
 from fastols.kernels.rowpass import INFLUENCE
 from fastols.kernels.state import DIGEST_MODULUS
+from fastols.rows.data import Blocks, Data
 from fastols.rows.doubles import address_of
+from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded
+
+_ROWS_A_BLOCK = 2**17
 
 
 class _Swept(NamedTuple):
@@ -64,6 +68,13 @@ class SweptRowPass(RowPass):
         self._groups, self._sheets = np.append(effects.group, -1), np.append(effects.sheet, 0)
         pairs = combinations(range(len(effects.levels)), 2)
         self._split = [(a, b) for a, b in pairs if (effects.n_parts[:, b, a] > 1).any()]
+
+    def blocks(self, data: Data, executor: Executor, rows_a_group: float | None = None) -> Blocks:
+        """Each variant of a block takes several calls, so a table in memory gets larger blocks."""
+        blocks = super().blocks(data, executor, rows_a_group)
+        if data.scan.table is not None:
+            blocks.size = max(blocks.size, min(len(data.scan.table) // 8, _ROWS_A_BLOCK))
+        return blocks
 
     def _sweep(self, inputs: Inputs, models: Ints) -> Iterator[_Swept]:
         starts = inputs.block.runs.starts

@@ -14,6 +14,7 @@ from fastols.groups.hashing import mix_in
 from fastols.io.arrays import canonical, flags_of, new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.effects.graph import find_crossings
+from fastols.kernels.effects.sweep import table_stride
 
 
 @dataclass(eq=False)
@@ -59,19 +60,18 @@ class SweptScorePass(ScorePass):
 
     def _by_level(self, effect: int) -> tuple[Floats, Floats]:
         """The meat of an effect's levels, and their number."""
-        fitted, passes = self.fitted, self.absorption.passes
-        *columns, response = fitted.model.positions
-        loadings, groups = (
-            np.zeros(passes.effects.shift.shape),
-            passes.effects.levels[effect].groups,
+        fitted, passes, effects = (
+            self.fitted,
+            self.absorption.passes,
+            self.absorption.passes.effects,
         )
+        (*columns, response), groups = fitted.model.positions, effects.levels[effect].groups
+        loadings, width = np.zeros_like(effects.shift), effects.shift.shape[1]
         loadings[:, columns], loadings[:, response] = -np.nan_to_num(fitted.estimate), 1.0
-        n_sheets, _, stride = passes.effects.table.shape
-        passes.clear(table := new_array((n_sheets, len(groups), stride)))
+        passes.clear(table := new_array((len(effects.table), len(groups), table_stride(width))))
         passes.sum(passes.models(), {effect: table}, True, loadings / fitted.sigma[:, None])
-        sizes = self.keys.size, loadings.shape[1]
-        products = np.stack([level_products(own, own, groups, *sizes) for own in table], axis=1)
-        products = products.reshape(-1, *products.shape[2:])[:, columns][:, :, columns]
+        by_sheet = [level_products(sums, sums, groups, self.keys.size, width) for sums in table]
+        products = np.stack(by_sheet, axis=1).reshape(-1, width, width)[:, columns][:, :, columns]
         half = np.einsum("mij,mjk->mik", products, whitening := fitted.whitening)
         n_levels = self.absorption.counted.census.n_levels[:, effect]
         return np.einsum("mij,mik->mjk", whitening, half), n_levels.astype(float)

@@ -93,3 +93,17 @@ def renumber(codes: Indices, numbers: Indices, first_rows: Indices) -> int:
             numbers[code], first_rows[count], count = count, row, count + 1
         codes[row] = numbers[code]
     return count
+
+
+@kernel
+def find_starts(codes: Indices, starts: Ints) -> bool:
+    """Whether codes are in order. If so, write where each starts, and then where the last ends."""
+    reached = 0
+    for row in onward(0, len(codes)):
+        if codes[row] < reached - 1:
+            return False
+        while reached <= codes[row]:
+            starts[reached], reached = row, reached + 1
+    for code in range(reached, len(starts)):
+        starts[code] = len(codes)
+    return True

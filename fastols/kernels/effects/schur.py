@@ -72,8 +72,10 @@ def _multiply(
             estimate = muladd(sums[level, 0], 1.0 / weight, estimate)
         for row in onward(starts[level], starts[level + 1]):
             fitted = row_total(row, estimate) * weight_of(weights, row)
-            for effect in onward(0, n_others):
+            first_other = np.uint32(others[0, row])  # Read before any store, and so not again.
+            for effect in onward(1, n_others):
                 products[np.uint32(others[effect, row]), 0] += fitted
+            products[first_other, 0] += fitted
 
 
 @kernel

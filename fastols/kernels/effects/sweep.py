@@ -134,14 +134,15 @@ def sum_levels(
     shape of ``shifts``, w·x is first multiplied by xᵀ·loadings: by a residual, for a score.
     """
     vectors, end = as_vectors(tile), starts[-1]
-    for variant in range(shifts.shape[1]):
-        for run in range(len(shifts)):
-            for start in range(starts[run], starts[run + 1], TILE_ROWS):
-                count = min(TILE_ROWS, starts[run + 1] - start)
-                digest = load_weights(rows, variant, start, count, vectors, False)[1]
+    for run in range(len(shifts)):
+        for start in range(starts[run], starts[run + 1], TILE_ROWS):
+            count = min(TILE_ROWS, starts[run + 1] - start)
+            for variant in range(shifts.shape[1]):
+                digest = load_weights(rows, variant, start, count, vectors, variant > 0)[1]
                 digests[run, variant] += int(digest)
-                _sweep_tile(rows, variant, start, count, end, shifts[run], effects, tile)
-                _weigh(tile, count, shifts.shape[2], loadings[run, variant])
+                if len(sums.codes):
+                    _sweep_tile(rows, variant, start, count, end, shifts[run], effects, tile)
+                    _weigh(tile, count, shifts.shape[2], loadings[run, variant])
                 for k, table in enumerate(sums.tables[variant]):
                     _add_entries(tile, start, count, end - 1, sums.codes[k], table)
 
@@ -161,17 +162,30 @@ def _weigh(tile: Floats, count: int, width: int, loadings: Floats) -> None:
 
 @routine
 def _add_entries(tile: Floats, start: int, count: int, last: int, codes: int, table: int) -> None:
-    stride, whole = _stride_of(tile), first_lanes(LANES)
-    for panel in range(0, stride, LANES):
-        z = as_vectors(tile)[panel:]
-        for v in range(n_vectors(count)):
+    """Add a tile's rows to their levels.
+
+    A load waits for any store to its place. So consecutive rows of a level are summed in a register,
+    and all but the last of those sums go to a spare row, which takes no branch.
+    """
+    stride, whole, spare = _stride_of(tile), first_lanes(LANES), address_of(tile[_stride_of(tile)])
+
+    def place(row: int) -> int:  # Padding adds zeros to some level.
+        prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride)
+        return int32_at(codes, min(row, last)) * stride
+
+    for v in range(n_vectors(count)):
+        i = start + v * LANES
+        first = place(i), place(i + 1), place(i + 2), place(i + 3)
+        places = (*first, place(i + 4), place(i + 5), place(i + 6), place(i + 7), -1)
+        for panel in range(0, stride, LANES):
+            z, total = as_vectors(tile)[panel:], splat(0.0)
             low, high = (z[0, v], z[1, v], z[2, v], z[3, v]), (z[4, v], z[5, v], z[6, v], z[7, v])
             by_row = transposed((*low, *high))
             for lane in range(LANES):
-                row = start + v * LANES + lane  # Padding adds zeros to some level.
-                prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride + panel)
-                at = int32_at(codes, min(row, last)) * stride + panel
-                store(table, at, whole, load(table, at, whole) + by_row[lane])
+                total, goes_on = total + by_row[lane], places[lane] == places[lane + 1]
+                at = spare + 8 * LANES * lane if goes_on else table + 8 * (places[lane] + panel)
+                store(at, 0, whole, load(at, 0, whole) + total)
+                total = where(goes_on, total, 0.0)
 
 
 @kernel

@@ -1,6 +1,10 @@
 """Fits with absorbed effects, beside fits with dummies and beside fixest."""
 
+import _thread
 import json
+import signal
+import threading
+import time
 from itertools import product
 
 import numpy as np
@@ -228,7 +232,54 @@ def test_what_does_not_converge_gets_its_status_and_no_numbers(monkeypatch):
     assert failed.augment()["resid"].null_count == 1_000
 
 
-@pytest.mark.parametrize("vcov", ["classical", "HC1", "cluster:firm"])
+@pytest.mark.parametrize("seed", range(6))
+def test_extreme_weights_give_eight_digits_or_none(seed):
+    """Some rows are all but exact. The slope tends to a limit as their weight grows."""
+    rng, rows = np.random.default_rng(seed), np.arange(70)
+    data = dict(zip("xy", rng.normal(size=(2, 70)), strict=True), a=rows // 5, b=rows % 13)
+    heavy = rng.permutation(70) <= 2 * seed
+    for weight in (1e6, 1e10, 1e13, 1e16, 1e20):
+        data["w"] = np.where(heavy, weight, 1.0)
+        (found,) = fastols.ols("y ~ x | a + b", data, weights="w").tidy().to_pylist()
+        if found["status"] != "not_converged" or weight <= 1e10:
+            dummies = fastols.ols("y ~ x + factor(a) + factor(b)", data, weights="w")
+            assert_close(dummies.coef()["x"], [found["estimate"]])
+
+
+def test_ctrl_c_stops_a_long_solve(monkeypatch):
+    def fit(n):
+        rows = np.arange(n)
+        data = {"y": np.sin(rows**2), "x": np.cos(rows**2), "a": rows // 2, "b": (rows + 1) // 2}
+        fastols.ols("y ~ x | a + b", data)
+
+    fit(100)
+    monkeypatch.setattr(equations, "STAGES", (equations.Stage(0, 10**9),))  # A step for each link.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    (timer := threading.Timer(0.5, _thread.interrupt_main)).start()
+    began = time.monotonic()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(400_000)
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, handler)
+    assert time.monotonic() - began < 5
+
+
+@pytest.mark.parametrize("vcov", ["HC1", "cluster:worker", "cluster:firm,year"])
+@pytest.mark.parametrize("effects", ["worker", "worker + firm"])
+def test_the_refined_route_gives_the_same_answers(effects, vcov, monkeypatch):
+    """Nine columns also take two vectors for each level."""
+    table, formula = panel(n=900, groups=2, nulls=0.02), f"y ~ poly(x, 4) * z | {effects}"
+    direct = fastols.ols(formula, table, by="g", weights="w", vcov=vcov)
+    monkeypatch.setattr(THRESHOLDS, "max_cancellation", 0.0)
+    refined = fastols.ols(formula, table, by="g", weights="w", vcov=vcov)
+    assert refined.tidy() != direct.tidy()
+    for method in ("tidy", "glance", "effects", "augment"):
+        assert_tables_close(getattr(refined, method)(), getattr(direct, method)(), 1e-8, 1e-8)
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC1", "cluster:firm", "cluster:worker"])
 @pytest.mark.parametrize("effects", ["worker", "worker + year"])
 def test_odd_groups_get_statuses_and_spoil_no_other(effects, vcov):
     table, rows = panel(), np.arange(300)
