@@ -215,6 +215,16 @@ def test_the_command_fits_saves_and_predicts(tmp_path):
     assert_tables_close(fastols.load(model).predict(rows), fit.predict(table))
 
 
+def test_a_fit_does_not_import_pandas():
+    script = """
+import sys, fastols
+for effects in ("country", "country + year"):
+    fastols.ols(f"lifeExp ~ pop | {effects}", "data/gapminder.parquet", vcov="cluster:continent").tidy()
+assert "pandas" not in sys.modules
+"""
+    run_python("-c", script, check=True)
+
+
 def test_what_cannot_be_served_says_why():
     table = panel()
     one, two = (fastols.ols(f"y ~ x | {effects}", table) for effects in ("firm", "firm + year"))

@@ -17,7 +17,7 @@ from fastols.kernels.compiler import Indices, Ints
 from fastols.kernels.effects.graph import renumber
 from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Blocks
 
 # From a block and the group of each of its runs, to each effect's codes in run order.
 Coder = Callable[[Block, Ints], list[Indices]]
@@ -111,8 +111,8 @@ def _coded(table: pa.Table, names: Sequence[str]) -> tuple[Keys, Indices]:
 
 def _distinct(blocks: Blocks, names: Sequence[str]) -> Keys:
     """The distinct values of some columns of files, in memory that follows their number."""
-    data: Data = replace(blocks.data.ungrouped(names), by=names)
-    held = [data.block(data.scan.schema.empty_table()).runs.keys]
+    data = replace(blocks.data.ungrouped(names), by=names)
+    held = [Keys([canonical(pa.nulls(0, data.scan.schema.field(one).type)) for one in names], 0)]
     own = Blocks(data, blocks.executor, data.block_size(len(names)))
     for keys in own.map("Finding levels", lambda block, _: block.runs.keys):
         held.append(keys)
