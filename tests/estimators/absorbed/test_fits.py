@@ -72,6 +72,19 @@ def test_every_statistic_is_that_of_the_factors(effects):
     assert_tables_close(ours.vif().select(["df"]), theirs.vif()[-3:].select(["df"]))
 
 
+def test_offsets_type_3_scores_and_best_are_those_of_the_factors():
+    table, terms = panel(nulls=0.02), "x * C(firm, Sum) + offset(2 * z)"
+    ours = fastols.ols(f"y ~ {terms} | worker", table, weights="1 / w")
+    theirs = fastols.ols(f"y ~ factor(worker) + {terms}", table, weights="1 / w")
+    assert_tables_close(ours.tidy(), theirs.tidy(terms=ours.terms))
+    assert_tables_close(ours.anova(3), theirs.anova(3)[1:])
+    assert_tables_close(ours.augment(), theirs.augment())
+    assert_tables_close(ours.predict(table), theirs.predict(table))
+    assert_tables_close(ours.score(table), theirs.score(table))
+    formulas = ["y ~ x + z", "y ~ x + z | worker", "y ~ x + z | year"]
+    assert fastols.ols(formulas, panel()).best().formulas == [formulas[1]]
+
+
 def test_vif_is_that_of_the_swept_columns():
     table = panel()
     table = changed(table, z=values(table, "x") + values(table, "z"))
