@@ -14,8 +14,6 @@ _OF_ANY = {
     "lines": _NO_INTERCEPT.format("one line") + "Use tidy() and effects().",
     "vertex": _NO_INTERCEPT.format("one vertex") + "Find its place from tidy().",
     "equation": _NO_INTERCEPT.format("short equation") + "Use tidy() and effects().",
-    "means": _NO_INTERCEPT.format("one mean") + "Use predict().",
-    "contrasts": _NO_INTERCEPT.format("means to contrast") + "Use wald_test().",
 }
 _NEEDS_LEVERAGE = (
     "{} needs each row's leverage, which is known for one absorbed effect and not for more. {}"

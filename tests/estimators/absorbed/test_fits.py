@@ -85,6 +85,17 @@ def test_offsets_type_3_scores_and_best_are_those_of_the_factors():
     assert fastols.ols(formulas, panel()).best().formulas == [formulas[1]]
 
 
+def test_pooled_slopes_are_those_beside_free_dummies():
+    table = panel(n=1_200, workers=5, groups=12)
+    table = changed(table, y=values(table, "y") + values(table, "x") * np.sin(values(table, "g")))
+    ours = fastols.ols("y ~ x + z | worker", table, by="g").shrink("x")
+    theirs = fastols.ols("y ~ x + z + factor(worker)", table, by="g").shrink("x")
+    assert_tables_close(ours.tidy(), theirs.tidy(terms=ours.terms), 1e-5, 1e-8)
+    assert_tables_close(ours.predict(table), theirs.predict(table), 1e-5, 1e-6)
+    first = ours.filter(g=0).effects()["estimate"][0].as_py()
+    assert_close(theirs.filter(g=0).coef()["Intercept"], [first], 1e-5)
+
+
 def test_vif_is_that_of_the_swept_columns():
     table = panel()
     table = changed(table, z=values(table, "x") + values(table, "z"))
