@@ -26,6 +26,7 @@ class Thresholds:
     # Accuracy. Cross-products lose as many bits as the logarithm of the amplification; 37 remain.
     max_amplification: float = 2.0**16
     max_error_bound: float = 2.0**17  # Roundings, above which estimates are refined.
+    max_cancellation: float = 2.0**12  # The amplification, counting what absorbed effects take off.
     aside_share: float = 1 / 16  # Of all rows: doubtful groups with no more are held in memory.
     aside_cells: int = 2**22
 

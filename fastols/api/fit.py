@@ -20,6 +20,7 @@ from fastols.io.tables import Container, Table, export
 from fastols.report import printed
 from fastols.results import forecasts, merging, model_tables, paths, pooling, questions, row_tables
 from fastols.results.catalogue import Catalogue, Entries
+from fastols.results.effects import effects_table
 from fastols.results.keyed import as_list
 from fastols.results.prediction import Interval, read_request
 from fastols.rows.data import Data
@@ -113,6 +114,10 @@ class Fit:
     def cov(self) -> Table:
         """Each model's covariance matrix of the coefficients, with a row for each."""
         return self._table(model_tables.cov)
+
+    def effects(self) -> Table:
+        """A row for each model and level of the effects after ``|``: its estimate and its rows."""
+        return export(effects_table(self._catalogue), self._catalogue.spec.container)
 
     def _augmenter(self, columns: Names, keep: Names) -> row_tables.Stream:
         usual = row_tables.DEFAULT_COLUMNS

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import pyarrow as pa
 
 from fastols.errors import DataError, FormulaError, check_choice, check_count, shorten
+from fastols.estimators.absorbed.refusals import refuse_effects
 from fastols.estimators.covariance import CLASSICAL, Covariance
 from fastols.estimators.estimator import Estimator
 from fastols.estimators.spec import Spec
@@ -142,6 +143,9 @@ def prepare(
         progress=progress,
         tables=tables,
     )
+    if not estimator.absorbs:
+        refuse_effects(formulas)
+    spec.require(covariance.label)
     _check_types(spec, data)
     return spec, data
 
@@ -155,7 +159,8 @@ def read_subset(subset: str | None, names: Names) -> Node | None:
 
 
 def _check_types(spec: Spec, data: Data) -> None:
-    check_keys(spec.schema, [*spec.by, *spec.required])
+    absorbed = (name for formula in spec.formulas for name in formula.effect_columns)
+    check_keys(spec.schema, [*spec.by, *spec.required, *absorbed])
     if spec.subset is not None:
         require_condition(spec.subset, data.kinds)
     responses = (formula.response.expression for formula in spec.formulas)

@@ -25,6 +25,7 @@ _PAUSE = 0.2  # Seconds, before an exercise that needs another's kernel goes bac
 _x, _z, _y = np.random.default_rng(0).normal(size=(3, 480))
 _t = np.arange(len(_y))
 _ROWS = {"y": _y, "x": _x, "z": _z, "near_x": _x + 1e-6 * _z, "t": _t, "g": _t % 16 << 32}
+_RING = {**_ROWS, "a": _t // 2 + (_t == 1) * len(_t), "b": _t % 239}  # With a singleton.
 _WIDE = {"y": _y[:9], "X": np.ones((9, THRESHOLDS.widest_across + 1))}
 
 # A feature with kernels of its own adds a line. The lines run in any order, and in parallel.
@@ -37,6 +38,7 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: ols("y ~ x + near_x", _ROWS).with_rows(_ROWS, "again"),
     lambda: ols("y ~ ns(x, df=2)", _ROWS, vcov="newey-west:1"),
     lambda: ols("y ~ X", _WIDE),
+    lambda: ols(["y ~ x | a + b", "y ~ x + a | a"], _RING, vcov=Cluster("t")),
     lambda: ols("y ~ x", _ROWS, by="g").score(_ROWS),
     lambda: select_terms("y ~ x + z", _ROWS, method="exhaustive"),
     lambda: select_terms("y ~ x + z", _ROWS, method="both"),

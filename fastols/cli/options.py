@@ -20,7 +20,18 @@ from fastols.io.sources import open_source
 from fastols.io.writers import check_model_destination, check_outputs, write_table
 from fastols.report import printed
 
-TABLES = ("tidy", "coef", "glance", "augment", "anova", "vif", "diagnose", "path", "pools")
+TABLES = (
+    "tidy",
+    "coef",
+    "glance",
+    "augment",
+    "anova",
+    "vif",
+    "diagnose",
+    "effects",
+    "path",
+    "pools",
+)
 # The tables that take each option.
 _TABLES_OF = {
     "terms": ["tidy"],

@@ -13,6 +13,7 @@ from fastols.api.fit import Fit, Names
 from fastols.api.options import By, prepare
 from fastols.distributed.tasks import Tables, Tasks, factor_values, numbered
 from fastols.errors import DataError, FormulaError
+from fastols.estimators.absorbed.refusals import refuse_effects
 from fastols.estimators.ols import Ols
 from fastols.estimators.spec import Spec
 from fastols.formula.design import MAX_COLUMNS, Model, build_models, find_factors
@@ -49,6 +50,7 @@ def ols(
     frame = _Frame(data)
     options = by, weights, subset, min_obs, threads, False
     spec, rows = prepare(formula, frame, *options, Ols())
+    refuse_effects(spec.formulas)
     models = [_model(frame, spec, rows, one) for one in spec.formulas]
     return SparkFit(frame, Tasks(spec, models))
 

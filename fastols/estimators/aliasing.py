@@ -53,8 +53,10 @@ def hidden_coefficients(
     suspects = np.flatnonzero((status != OK) & (status > NOT_CONVERGED))
     if not len(suspects):
         return absent
-    low, high = (bound[suspects[:, None], columns] for bound in (states.low, states.high))
-    harmless = (low == high) & ((low == 0) | model.formula.intercept)
+    low, high = (
+        bound[suspects[:, None], columns] for bound in (family.plain.low, family.plain.high)
+    )
+    harmless = (low == high) & ((low == 0) | model.formula.has_constant)
     aliased = np.isnan(estimate[suspects]) & ~harmless
     if selection is not None:
         aliased &= selection[suspects]
@@ -83,7 +85,7 @@ def hidden_coefficients(
 def _pooling(family: Family, model: Model) -> Callable[[], Triangles]:
     def pool() -> Triangles:
         """The state of all the groups' rows, in each variant."""
-        states, n_variants = family.states, model.design.n_variants
+        states, n_variants = family.plain, model.design.n_variants
         pooled = Triangles.of_no_rows(n_variants, states.shape)
         targets: Ints = np.where(states.is_invalid, -1, family.numbering[1] % n_variants)
         pooled.merge(states, targets)
@@ -104,7 +106,7 @@ def _baselines(model: Model, pool: Callable[[], Triangles], threads: int) -> Fla
     members = np.minimum(np.abs(combination[:, 1:]), np.abs(combination[:, 1:] - 1)) < _NEARLY
     last = np.isnan(detail.estimate[:, 1:]) & members.all(axis=1)
     last &= np.abs(combination[:, 0] + 1) < _NEARLY
-    if not first:  # The first set stands in for the intercept.
+    if not model.formula.has_constant:  # The first set stands in for the intercept.
         last &= last.cumsum(axis=1) > 1
     return np.pad(last, ((0, 0), (first, 0)))
 

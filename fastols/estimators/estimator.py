@@ -1,10 +1,12 @@
 """What every estimator is: a function from states to a ``Fitted``, with its options."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from fastols.errors import DataError
+from fastols.estimators.absorbed.scores import SweptScorePass
 from fastols.estimators.family import Family
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.method import Method
@@ -14,13 +16,15 @@ from fastols.estimators.spec import Spec
 from fastols.formula.design import Model
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Ints
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 
 
 @dataclass(frozen=True)
 class Estimator(Method):
     """A way to estimate coefficients. A subclass gives a ``kind`` and ``estimate``."""
+
+    absorbs: ClassVar[bool] = False  # Whether it takes effects after '|'.
 
     @property
     def note(self) -> str | None:
@@ -43,13 +47,11 @@ class Estimator(Method):
         for family in families:
             for model in family.models:
                 fitted = self.estimate(spec, family, model, executor)
-                scores = self.score_pass(fitted, keys, blocks)
+                scores = ScorePass(fitted, keys, blocks)
+                if family.absorption is not None:
+                    scores = SweptScorePass(fitted, keys, blocks, family.absorption)
                 parts[model.formula] = spec.covariance.apply(fitted, scores)
         return keys, [parts[formula] for formula in spec.formulas]
-
-    def score_pass(self, fitted: Fitted, keys: Keys, blocks: Blocks) -> ScorePass:
-        """What robust covariances read the rows through."""
-        return ScorePass(fitted, keys, blocks)
 
     def keys_of(self, copies: Ints) -> dict[str, np.ndarray]:
         """If it makes several models of each state, the key that tells those copies apart."""

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from fastols.estimators.absorbed.absorption import Absorption
 from fastols.formula.design import Model
 from fastols.formula.syntax import Node
 from fastols.groups.keys import Keys
@@ -29,6 +30,12 @@ class Family:
     redone: Flags | None = None  # The states that took QR, if so.
     pool: Callable[[], Triangles] | None = None  # Gives the state of all rows, if groups overlap.
     numbers: tuple[Ints, Ints] | None = None  # The ``numbering``, if some groups lack a variant.
+    absorption: Absorption | None = None  # If the states are of columns swept of effects.
+
+    @property
+    def plain(self) -> Triangles:
+        """The states of the columns as they were before any sweep."""
+        return self.states if self.absorption is None else self.absorption.plain
 
     @cached_property
     def numbering(self) -> tuple[Ints, Ints]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fastols.estimators.absorbed.effects import Effects
 from fastols.estimators.status import NOT_CONVERGED
 from fastols.formula.design import Model
 from fastols.formula.syntax import Node
@@ -52,6 +53,7 @@ class Fitted:
     )
     held: Flags | None = None  # Estimates that are fixed at a bound, and so have no error.
     lift: Floats | None = None  # The fitted value at the means, less the response's; by default 0.
+    effects: Effects | None = None  # Those after '|'. The states are then of the swept columns.
 
     counts: Mapping[str, Floats] = field(default_factory=dict)  # Whole numbers for ``glance``.
     statistics: Mapping[str, Floats] = field(default_factory=dict)  # Others, new or overriding.
@@ -65,7 +67,7 @@ class Fitted:
         def some(value: Any) -> Any:
             if isinstance(value, Mapping):
                 return {name: array[models] for name, array in value.items()}
-            if isinstance(value, States):
+            if isinstance(value, States | Effects):
                 return value.take(models)
             return value[models] if isinstance(value, np.ndarray) else value
 
@@ -98,6 +100,11 @@ class Fitted:
     def df_model(self) -> Floats:
         """The rank, less any intercept."""
         return self.rank - self.model.formula.intercept
+
+    @property
+    def n_parameters(self) -> Floats:
+        """The rank, with that of any absorbed effects."""
+        return self.rank + self.counts.get("df_absorbed", 0.0)
 
     @property
     def selected(self) -> bool:

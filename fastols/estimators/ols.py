@@ -24,7 +24,7 @@ from fastols.states.accuracy import needs_refinement
 class Ols(Estimator):
     """Ordinary or weighted least squares."""
 
-    kind = "ols"
+    kind, absorbs = "ols", True
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
         return least_squares(family, model, spec.min_obs, executor.threads)
@@ -53,7 +53,7 @@ def least_squares(
     over_ranges(judge, states.size, 8, threads)
     if _refine(family, model, tolerance, selection, solution, threads):
         np.divide(solution.residual_norm, np.sqrt(df_resid), out=sigma)
-    return Fitted(
+    fitted = Fitted(
         model,
         states,
         threads,
@@ -75,14 +75,17 @@ def least_squares(
             family, model, tolerance, selection, solution.estimate, status, absent, threads
         ),
     )
+    return fitted if family.absorption is None else family.absorption.complete(fitted)
 
 
 def _solve(
     family: Family, model: Model, learnt: dict, threads: int, selection: Flags | None
 ) -> tuple[Floats, Solution]:
     """The columns' tolerances, and the solution under them."""
-    usual = column_tolerance(model, family.states, learnt)
-    tolerance = with_shared_rounding(model, family.states, learnt, usual, threads)
+    usual = column_tolerance(model, family.plain, learnt)
+    tolerance = with_shared_rounding(model, family.plain, learnt, usual, threads)
+    if family.absorption is not None:
+        tolerance = family.absorption.tolerance(model, family.states, tolerance)
     if family.solution and model is family.models[0] and selection is None and tolerance is usual:
         return tolerance, family.solution
     return tolerance, family.states.solve(model.positions, tolerance, threads, selection)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.errors import DataError
+from fastols.estimators.absorbed.fitting import Absorber, ready_for_effects
 from fastols.estimators.family import Family, by_model, number_models
 from fastols.estimators.spec import Spec
 from fastols.estimators.tolerance import column_tolerance
@@ -51,6 +52,7 @@ def reduce_formulas(
     Most fits make one pass. The others each serve all the formulas, and come only where needed:
     for levels, for learnt transforms, to start again if a guess was wrong, and for QR.
     """
+    data = ready_for_effects(spec, data)
     rereadable = data.source.rereadable
     # Two guesses: that formulas have the same complete rows, and that those hold every level.
     shared = common_rows or (rereadable and _worth_sharing(spec.formulas, addition))
@@ -72,12 +74,18 @@ def reduce_formulas(
         else:
             break
     found = zip(model_sets, plans, states, strict=True)
-    return [_trusted(blocks, keys, *own) for own in found], blocks
+    families = [_trusted(blocks, keys, *own) for own in found]
+    for k, (family, plan) in enumerate(zip(families, plans, strict=True)):
+        if family.models[0].formula.effects:
+            families[k] = Absorber(family, plan, blocks, spec.covariance.needs_rows).absorb()
+    return families, blocks
 
 
 def _worth_sharing(formulas: Sequence[Formula], addition: Addition | None) -> bool:
     """Whether one state of all the formulas' columns can serve them, and is quicker than one each."""
     if len(formulas) < 2 or any(formula.each for formula in formulas):
+        return False
+    if len({formula.effects for formula in formulas}) > 1:
         return False
     earlier = {pair for own in addition.levels.values() for pair in own.items()} if addition else ()
     if len(earlier) > len(dict(earlier)):

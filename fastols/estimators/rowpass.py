@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def row_models(fitted: Fitted, maps: Floats | None = None, influence: bool = Fal
     scale = pack_scale(
         fitted.sigma,
         fitted.df_resid,
-        fitted.rank,
+        fitted.n_parameters,
         exact=fitted.residual_norm == 0,
         nearly_one=1 - _leverage_rounding(fitted) if influence else np.inf,
         lift=0.0 if fitted.lift is None else fitted.lift,
@@ -126,6 +126,12 @@ class View:
 class RowPass:
     """Computes some of the kernel's ``OUTPUTS`` for blocks of rows, under one formula's models."""
 
+    def __new__(cls, fitted: Fitted, *_: Any, **__: Any) -> "RowPass":
+        """Models with absorbed effects get the subclass that sweeps their rows."""
+        from fastols.estimators.absorbed.rowpass import SweptRowPass
+
+        return super().__new__(cls if fitted.effects is None else SweptRowPass)
+
     def __init__(
         self,
         fitted: Fitted,
@@ -135,7 +141,7 @@ class RowPass:
         power: int | None = None,
     ) -> None:
         self.fitted, self.names, self.power = fitted, names, power
-        self.loader = Loader(fitted.model.design)
+        self.loader, self.digests = Loader(fitted.model.design), fitted.states.digest
         influence = power is not None or not set(names).isdisjoint(INFLUENCE)
         self.row_models = row_models(fitted, maps, influence)
         self.index = ModelIndex(keys, fitted.group, fitted.variant, fitted.variants)
@@ -190,7 +196,7 @@ class RowPass:
         def on_visit(visit: Visit) -> Result:
             return work(visit.block, views(visit))
 
-        return reread(blocks, title, self.index, on_visit, self.fitted.states.digest)
+        return reread(blocks, title, self.index, on_visit, self.digests)
 
     def reread_each(
         self, blocks: Blocks, title: str, work: Callable[[View], Result]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from fastols.errors import DataError
+from fastols.estimators.absorbed.refusals import refusal_of_effects
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.io.scans import Source, Wanted
@@ -61,7 +62,8 @@ class Spec:
 
     def refusal(self, feature: str) -> str | None:
         """Why the estimator or the covariance cannot serve a feature, if it cannot."""
-        return self.estimator.refusals.get(feature) or self.covariance.refusals.get(feature)
+        own = self.estimator.refusals.get(feature) or self.covariance.refusals.get(feature)
+        return own or refusal_of_effects(self.formulas, feature)
 
     def require(self, feature: str) -> None:
         """Raise if the estimator or the covariance cannot serve a feature."""

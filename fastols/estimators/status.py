@@ -94,6 +94,7 @@ def find_status(
     if len(thin := np.flatnonzero((nobs <= listed) & (nobs >= min_obs))):
         needed = needed_coefficients(model, states.take(thin))
         needed = (needed if selection is None else needed & selection[thin]).sum(axis=1)
+        needed *= not model.formula.effects  # With those, any row is enough.
         status[thin[nobs[thin] == rank[thin]]] = SATURATED
         status[thin[nobs[thin] < np.maximum(needed, 1)]] = TOO_FEW_ROWS
     status[states.is_invalid] = INVALID_VALUES

@@ -42,7 +42,7 @@ class Windows(Ols):
     include_current: bool
     halflife: Span | None = None
     step: int = 1
-    column_fields = ("order_by",)
+    column_fields, absorbs = ("order_by",), False
 
 
 def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> Ordered:

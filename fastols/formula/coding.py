@@ -37,7 +37,7 @@ def code_terms(formula: Formula, factors: Collection[Variable]) -> list[CodedTer
     """
     coded = []
     holding: dict[Variable, set[int]] = {}  # The earlier terms that hold each variable.
-    first_keeps_all = not formula.intercept and not formula.effects
+    first_keeps_all = not formula.has_constant
     for position, term in enumerate(formula.terms):
         present = [variable for variable in term if variable in factors]
         contrasted = set()

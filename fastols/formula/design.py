@@ -237,6 +237,7 @@ def build_models(
     raw = [(Part(node),) for formula in formulas for node in _predictors(formula, levels, kinds)]
     raw += [(Part(formula.offset),) for formula in formulas if formula.offset]
     weight = None if weights is None else read_weights(weights, kinds)
+    required = [*required, *formulas[0].effect_columns]
     design = new_design(columns, raw, levels, weight, formulas[0].each, required)
     design = replace(
         design, formulas=tuple(one.text for one in formulas), offset=formulas[0].offset
@@ -322,7 +323,7 @@ def check_width(terms: Sequence[CodedTerm], n_levels: Mapping[Variable, int]) ->
         factor = max(factors, key=n_levels.__getitem__)
         advice = (
             f"The factor {shorten(factor.label)} has too many levels. "
-            "For a model of each level, pass it as by= instead."
+            "Absorb it after a bar, as in y ~ x | g; or for a model of each level, pass it as by=."
         )
     raise DataError(f"The design has over {MAX_COLUMNS:,} columns. {advice}")
 

@@ -37,6 +37,16 @@ class Formula:
     effects: tuple[tuple[str, ...], ...] = ()  # Those after '|': each a column or a combination.
     offsets: tuple[Variable, ...] = ()
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether it has an intercept, or effects that stand in for one."""
+        return self.intercept or bool(self.effects)
+
+    @cached_property
+    def effect_columns(self) -> list[str]:
+        """The columns after '|'. A null in one drops its row."""
+        return [name for effect in self.effects for name in effect]
+
     @cached_property
     def labels(self) -> list[str]:
         """The columns in factor(…) or after '|', whose values name things even if they look like numbers."""
@@ -44,7 +54,7 @@ class Formula:
         for part in (part for one in self.variables for part in one.expression.walk()):
             nodes += part.children if function_of(part).takes_labels else ()
         named = [node.value for node in nodes if node.kind == "name"]
-        return named + [name for effect in self.effects for name in effect]
+        return named + self.effect_columns
 
     @cached_property
     def each_labels(self) -> dict[str, tuple[str, ...]]:

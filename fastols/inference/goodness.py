@@ -42,7 +42,7 @@ def log_likelihood(fitted: Fitted) -> Floats:
 
 def fit_statistics(fitted: Fitted) -> dict[str, Floats]:
     """The columns of ``glance`` that measure the fit."""
-    f, log_lik, n_parameters = f_value(fitted), log_likelihood(fitted), fitted.rank + 1
+    f, log_lik, n_parameters = f_value(fitted), log_likelihood(fitted), fitted.n_parameters + 1
     return {
         "r_squared": r_squared(fitted),
         "adj_r_squared": adjusted_r_squared(fitted),

@@ -46,6 +46,7 @@ class Rows(NamedTuple):
     fixed_inputs: int  # The inputs and the columns before these are alike in all variants.
     fixed_columns: int
     met_invalid: Flags  # Empty; or one flag, to drop invalid rows and be set if there are any.
+    derived_inputs: int = 0  # The last ones, made from the others: not hashed, and no row's null.
 
 
 # A tile's last rows hold the weights and their roots, and what the fixed inputs gave toward those.
@@ -68,7 +69,7 @@ def load_weights(
     ``again`` says that the tile last held these rows, in another variant.
     """
     addresses, fixed = rows.addresses[variant], rows.fixed_inputs
-    n_factors = len(rows.first_level) - 1
+    n_factors, given = len(rows.first_level) - 1, len(addresses) - rows.derived_inputs
     used, digest, changed = splat(0.0), splat(0.0), splat(0.0)
     for v in range(n_vectors(count)):
         at, inside = start + v * LANES, within(count, v)
@@ -81,7 +82,7 @@ def load_weights(
             weight, hashed = _scan_factors(rows, at, inside, weight)
             weight, hashed = _scan(addresses[n_factors:fixed], at, inside, weight, hashed)
             tile[_FIXED_WEIGHTS, v], tile[_FIXED_HASHES, v] = weight, hashed
-        weight, hashed = _scan(addresses[fixed:], at, inside, weight, hashed)
+        weight, hashed = _scan(addresses[fixed:given], at, inside, weight, hashed)
         if len(rows.met_invalid):
             weight = _without_invalid(addresses, at, weight, rows.met_invalid)
         used += where(weight != 0.0, 1.0, 0.0)

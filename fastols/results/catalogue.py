@@ -33,6 +33,13 @@ class Entries(NamedTuple):
     columns: Mapping[str, Column]
     each: int = 1
     present: Flags | None = None
+    sizes: Ints | None = None  # Each model's rows, if those differ.
+
+    def repeated(self, by_model: np.ndarray) -> np.ndarray:
+        """Each model's item, for each of its rows."""
+        if self.sizes is not None:
+            return by_model.repeat(self.sizes)
+        return by_model if self.each == 1 else by_model.repeat(self.each)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +116,7 @@ class Catalogue:
         reserved = {name for some in entries for name in some.columns}
         pairs = list(zip(self.parts, entries, strict=True))
         by_part = [self._labelled(part, some, reserved) for part, some in pairs]
-        groups = [_repeated(part.group, some.each) for part, some in pairs]
+        groups = [some.repeated(part.group) for part, some in pairs]
         if len(pairs) == 1 and entries[0].present is None:
             return self._keyed(by_part[0], groups[0])
         sizes, every_group = list(map(len, groups)), np.concatenate(groups)
@@ -130,9 +137,9 @@ class Catalogue:
             while name in reserved:
                 name += "_"
             if isinstance(label, Labels):
-                columns[name] = Labels(_repeated(label.codes, entries.each), label.names)
+                columns[name] = Labels(entries.repeated(label.codes), label.names)
             else:
-                columns[name] = _repeated(label, entries.each)
+                columns[name] = entries.repeated(label)
         return {**columns, **entries.columns}
 
     def _keyed(self, columns: Mapping[str, Column], groups: Ints) -> pa.Table:
@@ -163,6 +170,7 @@ class Catalogue:
         spec = self.spec
         factors = (factor for part in self.parts for factor in part.model.factors)
         named = [one.expression.label for one in factors if one.expression.kind == "name"]
+        named += [name for formula in spec.formulas for name in formula.effect_columns]
         keys = dict(zip(spec.by, self.keys.columns, strict=True))
         return Matched(
             open_source(new, mentioned), spec.schema, {*keys, *named}, self.categories, keys
@@ -209,10 +217,6 @@ class Catalogue:
                     f"The type of the column {shorten(field.name)} has changed since the fit. Fit again."
                 )
         return data
-
-
-def _repeated(by_model: np.ndarray, each: int) -> np.ndarray:
-    return by_model if each == 1 else by_model.repeat(each)
 
 
 def _table_order(groups: Ints, entries: Sequence[Entries], sizes: Sequence[int]) -> Ints:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fastols.errors import FormulaError, shorten
+from fastols.errors import DataError, FormulaError, shorten
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.ols import least_squares
 from fastols.estimators.passes import reduce_formulas
@@ -28,6 +28,11 @@ def compare_formulas(spec: Spec, data: Data) -> tuple[Catalogue, pa.Table]:
             raise FormulaError(
                 f"Cannot compare models of {shorten(first.label)} and of "
                 f"{shorten(formula.response.label)}. Give every formula the same response."
+            )
+        if set(map(frozenset, formula.effects)) != set(map(frozenset, spec.formulas[0].effects)):
+            raise DataError(
+                "Cannot compare models that absorb different effects. Give every formula the same "
+                "ones after '|', and write an effect that is to be tested as factor(…)."
             )
     (family,), _ = reduce_formulas(spec, data, spec.executor(), common_rows=True)
     family = replace(family, improver=None)  # The table shows no estimates to refine.

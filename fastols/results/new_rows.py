@@ -45,7 +45,7 @@ def _predictor_columns(fitted: Fitted) -> list[str]:
         used = np.flatnonzero(fitted.included[fitted.has_estimates].any(axis=0))
         variables = [one for k in used for one in model.coefficients[k].term.variables]
     variables = [*variables, *model.formula.offsets]
-    effects = [name for effect in model.formula.effects for name in effect]
+    effects = model.formula.effect_columns
     return columns_of([*variables, *_chosen(fitted, "predictor", Node("dot"))]) + effects
 
 

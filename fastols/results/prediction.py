@@ -276,6 +276,10 @@ class Predictor:
         fitted, inputs = self.fitted, view.inputs
         model, models = fitted.model, view.models[view.starts.searchsorted(rows, "right") - 1]
         reasons = np.full(len(rows), _NOT_ESTIMABLE)
+        if fitted.effects is not None:
+            reasons[np.isnan(view.values["effects"][rows])] = _UNKNOWN_LEVEL
+            for name in model.formula.effect_columns:
+                reasons[np.isnan(inputs[presence(name)][rows])] = _MISSING_VALUE
         for variable in model.formula.variables:
             node = variable.expression
             if node.kind == "each":

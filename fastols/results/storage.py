@@ -39,6 +39,7 @@ from fastols.machine import default_threads
 from fastols.results import migration
 from fastols.results.batches import Batch
 from fastols.results.catalogue import Catalogue
+from fastols.results.effects import restored_effects, stored_effects
 from fastols.results.packing import as_lists, from_lists, pack, pack_values, unpack, unpack_values
 from fastols.rows.loader import Loader
 from fastols.states.states import Triangles
@@ -119,6 +120,7 @@ def _footer(catalogue: Catalogue) -> dict[str, Any]:
                     for name, array in _arrays_of(part).items()
                 },
                 "shared": {name: pack_values(values) for name, values in part.shared.items()},
+                "effects": part.effects and list(map(pack, stored_effects(part.effects))),
             }
             for part in catalogue.parts
         ],
@@ -285,4 +287,7 @@ def _restore_part(
     values["learnt"] = dict(zip(model.design.learnt, learnt, strict=False))
     values["states"] = Triangles.of_arrays(values["states"])
     values["shared"] = {name: unpack_values(text) for name, text in stored["shared"].items()}
+    if model.formula.effects:
+        tables = list(map(unpack, stored["effects"]))
+        values["effects"] = restored_effects(tables, model, table.num_rows)
     return Fitted(model=model, threads=threads, group=groups, **values)

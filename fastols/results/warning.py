@@ -13,6 +13,7 @@ from fastols.estimators.status import OK, RANK_DEFICIENT, STATUSES
 _WAYS_OUT = {
     "invalid_values": "leave out infinities, undefined transforms and negative weights with subset=",
     "too_few_rows": "use fewer terms, or leave out small groups with subset=",
+    "not_converged": "absorb fewer effects, or even out extreme weights",
     "saturated": "use fewer terms, or ask for more rows with min_obs=",
     "rank_deficient": "drop a term with null coefficients{terms}, or those groups with subset=",
     "baseline_absent": "choose a level that all groups have with factor(…, ref=)",

@@ -1,7 +1,7 @@
 """Evaluate expressions on a block of rows, as R would: NaN stands for both null and undefined."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ from fastols.kernels.splines import spline_basis
 from fastols.rows.blocks import Block
 from fastols.rows.comparisons import compare, unless_null
 from fastols.rows.doubles import address_of, doubles, permuted
+
+
+@lru_cache(maxsize=4)
+def _zeros(size: int) -> Floats:
+    """Zeros that are never written, and so take no memory and stay in the cache."""
+    return np.zeros(size)
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -114,6 +120,14 @@ class Evaluator:
             self.block.runs.order,
         )
         return missing if order is None else missing[order]
+
+    def presence(self, column: Node) -> Floats:
+        """0, or NaN where a column is null. It must not be written to."""
+        values = self.block.column(column.value)
+        hides_nulls = pa.types.is_floating(values.type) or pa.types.is_dictionary(values.type)
+        if values.null_count or hides_nulls:
+            return np.where(self.is_null(column), np.nan, 0.0)
+        return _zeros(1 << len(values).bit_length())[: len(values)]
 
     def microseconds(self, column: Node) -> Floats:
         """A time, in microseconds."""

@@ -47,7 +47,7 @@ class Usable:
     ) -> None:
         self.weights = weights
         variables = [one for formula in formulas for one in (formula.response, *formula.variables)]
-        self.nodes = [presence(name) for name in required]
+        self.nodes = [presence(name) for name in (*required, *formulas[0].effect_columns)]
         for node in (variable.expression for variable in variables if variable.form != "each"):
             plain = node.kind == "name" or learns(node)
             self.nodes += map(presence, node.columns()) if plain else [node]

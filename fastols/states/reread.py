@@ -63,7 +63,7 @@ def reread(
     def on_block(whole: Block, places: slice | Ints) -> tuple[Result, list[tuple[Ints, Floats]]]:
         block, models = index.restrict(whole)
         if index.has_all_groups and block is not whole:
-            raise _changed()
+            raise changed_rows()
         visit = Visit(block, np.ascontiguousarray(models[:, places]), index.variants[places])
         return work(visit), visit.digests
 
@@ -73,8 +73,9 @@ def reread(
             np.add.at(totals, models, values.astype(np.int64))
         yield result
     if expected is not None and (totals[:-1] % int(DIGEST_MODULUS) != expected).any():
-        raise _changed()
+        raise changed_rows()
 
 
-def _changed() -> DataError:
+def changed_rows() -> DataError:
+    """The error for rows that are not those of an earlier pass."""
     return DataError("The data has changed since the fit. Fit it again, or use predict().")

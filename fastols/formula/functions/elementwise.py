@@ -118,11 +118,7 @@ ENTRIES = [
         gives=lambda kinds: "logical",
         reads_column=True,
     ),
-    Function(
-        "presence",
-        lambda rows, call: np.where(rows.is_null(*call.children), np.nan, 0.0),
-        internal=True,
-    ),
+    Function("presence", lambda rows, call: rows.presence(*call.children), internal=True),
     Function(
         "microseconds",
         lambda rows, call: rows.microseconds(*call.children),

@@ -77,6 +77,9 @@ class Rows(Protocol):
     def is_null(self, node: Node) -> NDArray[np.bool_]:
         """Where a column of any type, or an expression, is null."""
 
+    def presence(self, column: Node) -> Floats:
+        """0, or NaN where a column is null. It must not be written to."""
+
     def microseconds(self, column: Node) -> Floats:
         """A time, in microseconds."""
 
