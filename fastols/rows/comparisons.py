@@ -5,6 +5,7 @@ Most are of doubles. Those of plain columns that doubles would misread go by the
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
@@ -15,10 +16,10 @@ import pyarrow.compute as pc
 from fastols.errors import DataError, shorten
 from fastols.formula.expressions import literal, literals
 from fastols.formula.syntax import COMPARISONS, Node
-from fastols.io.arrays import canonical, from_constants, is_text, plain_type
+from fastols.io.arrays import canonical, contiguous, from_constants, is_text, plain_type
 from fastols.io.known import Known, by_python_type
 from fastols.io.labels import is_period, is_ranked, own_type, period_starts, respelt
-from fastols.io.values import comparable, converted, family_of, in_sortable_form, signs
+from fastols.io.values import comparable, converted, family_of, in_sortable_form, in_zone, signs
 from fastols.kernels.compiler import Floats
 from fastols.rows.blocks import Block
 from fastols.rows.doubles import doubles
@@ -194,3 +195,18 @@ def unless_null(result: Any, *operands: Any) -> Any:
         if np.isnan(np.min(operand, initial=0.0)):
             result = np.where(np.isnan(operand), np.nan, result)
     return result
+
+
+def in_one_zone(block: Block, names: Sequence[str]) -> Block:
+    """A block in which those of some columns that are times with no zone have the others' zone."""
+    if len(names) < 2:
+        return block
+    table = block.table
+    places = {table.schema.get_field_index(name) for name in names} - {-1}
+    types = {place: table.field(place).type for place in sorted(places)}
+    zone = next(filter(None, (getattr(kind, "tz", None) for kind in types.values())), None)
+    for place, kind in types.items() if zone else ():
+        if pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and not kind.tz):
+            times = in_zone(contiguous(table.column(place)), zone)
+            table = table.set_column(place, table.field(place).name, times)
+    return block if table is block.table else replace(block, table=table)

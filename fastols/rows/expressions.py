@@ -20,7 +20,7 @@ from fastols.io.labels import is_period, own_type, period_starts
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.splines import spline_basis
 from fastols.rows.blocks import Block
-from fastols.rows.comparisons import compare, unless_null
+from fastols.rows.comparisons import compare, in_one_zone, unless_null
 from fastols.rows.doubles import address_of, doubles, permuted
 
 
@@ -84,6 +84,8 @@ class Evaluator:
         if node not in self.known:
             if node.kind == "name":
                 found = self.block.numbers(str(node.value))
+            elif (zoned := in_one_zone(self.block, node.columns())) is not self.block:
+                found = Evaluator(zoned, self.learnt).result(node)
             else:
                 with np.errstate(all="ignore"):
                     found = self._compute(node)

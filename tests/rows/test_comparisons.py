@@ -248,3 +248,11 @@ def test_a_span_of_periods_is_that_of_their_starts():
         for name in ("month", "start")
     )
     assert list(by_period) == list(by_start) == [1, 1.5, 4, 6]
+
+
+def test_a_time_with_no_zone_is_in_the_zone_of_the_time_that_it_is_taken_from():
+    start = pd.date_range("2024-01-01", periods=6, freq="D")
+    days = np.array([1.0, 4, 2, 8, 5, 7])
+    end = (start + pd.to_timedelta(days, "D")).tz_localize("Asia/Tokyo")
+    rows = pd.DataFrame({"start": start, "end": end, "y": 3 + 2 * days})
+    assert_close(fastols.ols("y ~ I(end - start)", rows).tidy()["estimate"], [3, 2])
