@@ -1,7 +1,7 @@
 """Regressions on Spark frames. Needs the extra ``[spark]``.
 
-Each partition is reduced to a state for each group in it, and only the states are shuffled. So no
-row reaches the driver, and no group has to fit in memory.
+Where states are enough, each partition is reduced to one for each of its groups, and only those are
+shuffled. Otherwise rows are shuffled by group. Either way no row reaches the driver.
 """
 
 try:
@@ -11,6 +11,6 @@ except ModuleNotFoundError as error:
         'fastols.spark needs PySpark. Install it with: pip install ".[spark]"', name="pyspark"
     ) from error
 
-from fastols.distributed.spark import SparkFit, ols
+from fastols.distributed.spark import SparkFit, SparkRollingFit, ols, rolling, select_terms
 
-__all__ = ["SparkFit", "ols"]
+__all__ = ["SparkFit", "SparkRollingFit", "ols", "rolling", "select_terms"]

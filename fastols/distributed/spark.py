@@ -1,194 +1,221 @@
 """The plan of a fit on Spark: which tasks run, and what is shuffled between them."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql import DataFrame, functions
 
+from fastols.api import regression, windows
 from fastols.api.fit import Fit, Names
-from fastols.api.options import By, prepare
-from fastols.distributed.tasks import Tables, Tasks, factor_values, numbered
-from fastols.errors import DataError, FormulaError
-from fastols.estimators.absorbed.refusals import refuse_effects
-from fastols.estimators.ols import Ols
-from fastols.estimators.spec import Spec
-from fastols.formula.design import MAX_COLUMNS, Model, build_models, find_factors
-from fastols.formula.functions import why_not_learnt
+from fastols.distributed.frames import Frame, beside, by_group, quietly, run
+from fastols.distributed.tasks import (
+    Question,
+    RowTasks,
+    StateTasks,
+    Tasks,
+    pickled,
+    states_are_enough,
+    unpickled,
+)
+from fastols.errors import DataError
+from fastols.estimators.robust import NeweyWest
+from fastols.estimators.windows import Windows
 from fastols.formula.names import Names as ColumnNames
-from fastols.formula.terms import Formula
 from fastols.inference.coefficients import Statistic
-from fastols.io.arrays import canonical, contiguous, is_text, plain_type
-from fastols.io.scans import Scan, Source, Wanted
-from fastols.rows.data import Data
-from fastols.rows.levels import arrange_levels
+
+Formulas = str | Sequence[str]
+_PLACE = "place"  # A piece's place in its frame, so that the order of a shuffle changes no result.
 
 
-def ols(
-    formula: str | Sequence[str],
-    data: DataFrame,
-    *,
-    by: By = None,
-    weights: str | None = None,
-    subset: str | None = None,
-    vcov: str = "classical",
-    min_obs: int | None = None,
-    threads: int = 1,
-) -> "SparkFit":
+def ols(formula: Formulas, data: DataFrame, *, threads: int = 1, **options: Any) -> "SparkFit":
     """Fit a linear regression to each group of a Spark frame's rows.
 
     The options are those of ``fastols.ols``, with ``threads`` for each task. A formula with factors
     runs one Spark job now, to find their levels; all else waits until a result is used.
     """
-    if not isinstance(data, DataFrame):
-        raise DataError(f"Expected a Spark frame, not a {type(data).__name__}. Use fastols.ols.")
-    if vcov != "classical":
-        raise DataError("Robust errors are not available on Spark. Use fastols.ols on the files.")
-    frame = _Frame(data)
-    options = by, weights, subset, min_obs, threads, False
-    spec, rows = prepare(formula, frame, *options, Ols())
-    refuse_effects(spec.formulas)
-    models = [_model(frame, spec, rows, one) for one in spec.formulas]
-    return SparkFit(frame, Tasks(spec, models))
+    return SparkFit(_Plan(regression.ols, formula, data, threads, options))
 
 
-class _Frame(Source):
-    """A Spark frame as the driver sees it: columns and their types, but no rows."""
-
-    def __init__(self, data: DataFrame) -> None:
-        self.data, self.names = data, tuple(data.columns)
-
-    def select(self, columns: Sequence[str]) -> DataFrame:
-        """Some columns, under numbered names."""
-        plain = numbered(len(self.names))
-        chosen = self.data.toDF(*plain).select([plain[self.names.index(name)] for name in columns])
-        return chosen.toDF(*numbered(len(columns)))
-
-    def scan(self, wanted: Wanted) -> Scan:
-        nothing = self.select(wanted.columns).limit(0).toArrow()
-        zone = self._zone()  # Spark hands the driver its times in UTC.
-        columns = [
-            column.cast(pa.timestamp("us", zone)) if getattr(column.type, "tz", None) else column
-            for column in nothing.columns
-        ]
-        return Scan.of(pa.Table.from_arrays(columns, list(wanted.columns)))
-
-    def _zone(self) -> str:
-        """The session's zone. Arrow takes an offset such as ``GMT+8`` only as ``+08:00``."""
-        zone = str(self.data.sparkSession.conf.get("spark.sql.session.timeZone"))
-        if offset := re.fullmatch(r"(?:GMT|UTC?)?([-+])(\d\d?):?(\d\d)?", zone):
-            return f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-        return "UTC" if zone == "Z" else zone
+def select_terms(formula: str, data: DataFrame, *, threads: int = 1, **options: Any) -> "SparkFit":
+    """``fastols.select_terms`` on a Spark frame, as ``ols`` is."""
+    return SparkFit(_Plan(regression.select_terms, formula, data, threads, options))
 
 
-def _model(frame: _Frame, spec: Spec, rows: Data, formula: Formula) -> Model:
-    """A formula's model, with the levels that its usable rows have in the whole frame."""
-    factors = find_factors(formula, rows.kinds)
-    for call in build_models([formula], rows.kinds, dict.fromkeys(factors, ()), None)[
-        0
-    ].design.learnt:
-        raise FormulaError(why_not_learnt(call, "Spark reads those once"))
-    found = {}
-    if sought := [factor for factor in factors if factor.levels is None]:
-        values = _run(
-            frame.select(spec.schema.names), partial(factor_values, spec, formula, sought)
-        )
-        # Past this limit some factor has too many levels, which is refused below.
-        table = values.distinct().limit(2 * MAX_COLUMNS * len(sought)).toArrow()
-        columns = (canonical(contiguous(column)).drop_null() for column in table.columns)
-        found = dict(zip(sought, columns, strict=True))
-    levels = {factor: arrange_levels(rows, factor, found.get(factor)) for factor in factors}
-    return build_models([formula], rows.kinds, levels, spec.weights)[0]
+def rolling(
+    formula: str, data: DataFrame, *, threads: int = 1, **options: Any
+) -> "SparkRollingFit":
+    """``fastols.rolling`` on a Spark frame, as ``ols`` is. It needs ``by`` and ``order_by``."""
+    return SparkRollingFit(_Plan(windows.rolling, formula, data, threads, options))
 
 
-def _portable(kind: pa.DataType) -> pa.DataType:
-    """A type as Spark reads it: no dictionaries, and offsets of 32 bits."""
-    kind = plain_type(kind)
-    if pa.types.is_large_list(kind):
-        return pa.list_(kind.value_type)
-    return pa.string() if is_text(kind) else kind
+class _Plan:
+    """A call of a fitting function on a frame, and the jobs that answer questions of its fit."""
+
+    def __init__(
+        self, function: Callable[..., Any], formula: Any, data: Any, threads: int, options: dict
+    ) -> None:
+        self.frame = Frame(data)
+        self.call = partial(function, formula, **options | {"threads": threads, "progress": False})
+        with quietly():
+            self.call(self.frame)
+        self.spec = spec = self.frame.spec
+        for method in (spec.estimator, spec.covariance):
+            if isinstance(method, Windows | NeweyWest) and method.order_by is None:
+                raise DataError("A Spark frame's rows have no order to rely on. Give order_by=.")
+        self.tasks, self.pieces = self._states() if states_are_enough(spec) else self.rows([])
+
+    def _states(self) -> tuple[Tasks, DataFrame]:
+        tasks = StateTasks(self.spec)
+        return tasks, self._shuffled(run(self.frame.select(self.spec.schema.names), tasks.reduce))
+
+    def rows(self, keep: Names) -> tuple[Tasks, DataFrame]:
+        """The tasks that fit whole groups of rows, and those rows with any further columns."""
+        if not self.spec.by:
+            raise DataError(
+                "This needs all of a group's rows in one task's memory, so on Spark it needs by=. "
+                "For one model, use fastols' own functions on the files."
+            )
+        names = self.columns(keep)
+        tasks = RowTasks(self.spec, self.frame.schema_of(names), self.call)
+        return tasks, self._shuffled(self.frame.select(names))
+
+    def columns(self, keep: Names) -> list[str]:
+        """Those that the fit reads, with the keys first; and then some more."""
+        kept = ColumnNames(self.frame.names).find_all(keep)
+        return list(dict.fromkeys([*self.spec.schema.names, *kept]))
+
+    def _shuffled(self, pieces: DataFrame) -> DataFrame:
+        placed = pieces.withColumn(_PLACE, functions.monotonically_increasing_id())
+        return by_group(placed, len(self.spec.by))
+
+    def answer(
+        self,
+        question: Question,
+        route: tuple[Tasks, DataFrame] | None = None,
+        further: tuple[Frame, Sequence[str]] | None = None,
+    ) -> DataFrame:
+        """A question's table. It may take another ``route``, or some columns of ``further`` rows."""
+        tasks, pieces = route or (self.tasks, self.pieces)
+        # This branch reads the same shuffle, and tells each partition what only all of them show.
+        baselines = run(run(pieces, tasks.pool).repartition(1), tasks.baselines)
+        mixed, schema = pieces, pa.schema([])
+        if further is not None:
+            frame, names = further
+            mixed, schema = beside(pieces, frame.select(names), self.spec.by), frame.schema_of(names)
+        mixed = mixed.sortWithinPartitions(functions.asc_nulls_last(_PLACE))
+        mixed = mixed.withColumn("baselines", baselines.scalar())
+        return run(mixed, partial(tasks.answer, question, schema))
 
 
-def _run(frame: DataFrame, task: Callable[[Tables], Tables]) -> DataFrame:
-    """Map a task over partitions. A trial on no rows gives its schema, and any error at once."""
-    first = next(iter(task([]))).schema
-    schema = pa.schema(zip(numbered(len(first)), map(_portable, first.types), strict=True))
+def _model_table(method: Callable[..., Any]) -> Callable[..., DataFrame]:
+    """The method that gives a table of ``Fit`` as a lazy frame."""
 
-    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for table in task(map(pa.table, batches)):
-            for batch in table.to_batches(max_chunksize=2**14):
-                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+    def table(self: "SparkFit", *arguments: Any, **options: Any) -> DataFrame:
+        given = inspect.signature(method).bind(self, *arguments, **options).arguments
+        if given.get("adjust") and method.__name__ != "contrasts":
+            raise DataError("adjust= works across all the models. Call collect() first.")
+        return self._answer(lambda fit, _: method(fit, *arguments, **options))
 
-    fields = [
-        types.StructField(field.name, from_arrow_type(field.type, prefer_timestamp_ntz=True))
-        for field in schema
-    ]
-    return frame.mapInArrow(on_partition, types.StructType(fields)).toDF(*first.names)
-
-
-def _by_group(frame: DataFrame, n_keys: int) -> DataFrame:
-    """Bring together the rows whose first columns are equal as keys, so NaN with null."""
-
-    def route(field: types.StructField) -> Column:
-        column = functions.col(field.name)
-        if isinstance(field.dataType, types.FloatType | types.DoubleType):
-            return functions.when(~functions.isnan(column), column + 0.0)
-        return column
-
-    return frame.repartition(*map(route, frame.schema.fields[:n_keys]) if n_keys else [1])
+    return update_wrapper(table, method, assigned=("__name__", "__doc__"))
 
 
 class SparkFit:
     """Models of a Spark frame. Its tables are lazy frames, with ``Fit``'s columns, in no order."""
 
-    def __init__(self, frame: _Frame, tasks: Tasks) -> None:
-        self._frame, self._tasks = frame, tasks
-        self._states = _run(frame.select(tasks.spec.schema.names), tasks.reduce)
+    def __init__(self, plan: _Plan) -> None:
+        self._plan = plan
 
-    def _shuffled(self, task: Callable[[Tables], Tables]) -> DataFrame:
-        return _run(_by_group(self._states, len(self._tasks.spec.by)), task)
+    def _answer(self, question: Question, **how: Any) -> DataFrame:
+        return self._plan.answer(question, **how)
 
-    def _table(self, method: Callable[..., pa.Table], *arguments: Any) -> DataFrame:
-        tasks = (
-            self._tasks
-        )  # A task that held this object would hold the frames, which do not pickle.
+    coef = _model_table(Fit.coef)
+    tidy = _model_table(Fit.tidy)
+    glance = _model_table(Fit.glance)
+    cov = _model_table(Fit.cov)
+    anova = _model_table(Fit.anova)
+    vif = _model_table(Fit.vif)
+    wald_test = _model_table(Fit.wald_test)
+    lines = _model_table(Fit.lines)
+    vertex = _model_table(Fit.vertex)
+    equation = _model_table(Fit.equation)
 
-        def task(states: Tables) -> Tables:
-            yield method(Fit(tasks.solve(states)), *arguments)
-
-        return self._shuffled(task)
-
-    def coef(self, value: Statistic = "estimate", prefix: str = "") -> DataFrame:
-        """A row for each model and a column for each coefficient, holding a statistic of ``tidy``."""
-        return self._table(Fit.coef, value, prefix)
-
-    def tidy(self, level: float = 0.95, terms: Names = None) -> DataFrame:
-        """A row for each model and coefficient. To adjust p-values across models, ``collect``."""
-        return self._table(Fit.tidy, level, terms)
-
-    def glance(self) -> DataFrame:
-        """A row for each model: its status, counts, R², F test, likelihood, AIC and BIC."""
-        return self._table(Fit.glance)
+    def diagnose(self) -> DataFrame:
+        """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
+        return self._answer(lambda fit, _: fit.diagnose(), route=self._plan.rows([]))
 
     def augment(self, columns: Names = None, keep: Names = None) -> DataFrame:
         """A row for each input row. These are shuffled, so ``keep`` the columns that identify them."""
-        spec = self._tasks.spec
-        kept = ColumnNames(self._frame.names).find_all(keep)
-        names = list(dict.fromkeys([*spec.schema.names, *kept]))
-        n_keys, n_lists = len(spec.by), len(self._states.columns) - len(spec.by)
-        slots = numbered(len(names) + n_lists)
-        states = self._states.toDF(*slots[:n_keys], *slots[len(names) :])
-        mixed = self._frame.select(names).unionByName(states, allowMissingColumns=True)
-        # Each task gets its groups' states first, and then streams their rows.
-        mixed = _by_group(mixed, n_keys).sortWithinPartitions(functions.isnull(slots[-1]))
-        schema = self._frame.scan(Wanted(names)).schema
-        return _run(mixed, partial(self._tasks.augment, schema, columns, kept))
+        plan = self._plan
+        self._require_one_model_a_row()
+
+        def question(fit: Fit, _: Any) -> pa.RecordBatchReader:
+            return fit.augment_batches(columns, keep)
+
+        if isinstance(plan.tasks, RowTasks):
+            return self._answer(question, route=plan.rows(keep))
+        return self._answer(question, further=(plan.frame, plan.columns(keep)))
+
+    def predict(self, new: DataFrame, *arguments: Any, **options: Any) -> DataFrame:
+        """``Fit.predict`` for a Spark frame's rows. These are shuffled, so ``keep`` what identifies them."""
+        given = inspect.signature(Fit.predict).bind(self, new, *arguments, **options).arguments
+        self._require_one_model_a_row()
+        return self._answer(
+            lambda fit, rows: fit.predict_batches(rows, *arguments, **options),
+            further=self._new_rows(new, given.get("keep")),
+        )
+
+    def _new_rows(self, new: DataFrame, keep: Names = None) -> tuple[Frame, list[str]]:
+        """A frame, and those of its columns that the models may use, with the keys first."""
+        spec, frame = self._plan.spec, Frame(new)
+        names = ColumnNames(frame.names)
+        used = [name for name in spec.schema.names if name in spec.by or name in names]
+        return frame, list(dict.fromkeys([*names.find_all(used), *names.find_all(keep)]))
+
+    def _require_one_model_a_row(self) -> None:
+        """Refuse now what the tasks would: their trial has no models to tell apart."""
+        for key in self._plan.spec.estimator.keys_of(np.arange(1)):
+            raise DataError(
+                f"Each row has a model for each {key}. Fit one, or choose it with "
+                f"collect().filter({key}=…)."
+            )
 
     def collect(self) -> Fit:
         """All the models on the driver, as a Fit that gives Arrow tables and has no rows."""
-        catalogue = self._tasks.solve([self._shuffled(self._tasks.merge).toArrow()])
+        plan, tasks = self._plan, self._plan.tasks
+        if isinstance(tasks, StateTasks):
+            states = run(plan.pieces.sortWithinPartitions(_PLACE), tasks.merge).toArrow()
+            catalogue = tasks.fit([states], None)._catalogue
+        else:
+            catalogue = unpickled(plan.spec, plan.answer(pickled).toArrow())
         catalogue.warn()
         return Fit(catalogue)
+
+
+class SparkRollingFit:
+    """A model for each row of a Spark frame. Its tables are lazy frames, in no order.
+
+    They start with the keys and ``order_by``, on which they can be joined.
+    """
+
+    def __init__(self, plan: _Plan) -> None:
+        self._plan = plan
+
+    def coef(self, value: Statistic = "estimate", prefix: str = "b_") -> DataFrame:
+        """A column for each coefficient, holding a statistic of ``tidy``; then ``status``."""
+        return self._plan.answer(lambda fit, _: fit.coef(value, prefix))
+
+    def glance(self) -> DataFrame:
+        """Each window's status, counts and statistics of fit."""
+        return self._plan.answer(lambda fit, _: fit.glance())
+
+    def tidy(self, level: float = 0.95, terms: Names = None) -> DataFrame:
+        """A row for each input row and coefficient. There is no ``row``, as a frame has no positions."""
+        return self._plan.answer(lambda fit, _: fit.tidy(level, terms).drop_columns("row"))
+
+    def augment(self) -> DataFrame:
+        """Each row's ``fitted`` and ``resid`` under its own window's model."""
+        return self._plan.answer(lambda fit, _: fit.augment())

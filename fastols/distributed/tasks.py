@@ -1,135 +1,197 @@
 """What an executor does with one partition. Arrow goes in and out; nothing here knows Spark.
 
+Groups are brought together as *pieces*: their states if those are enough, and else their rows.
 Each task gives at least one table, even for no rows, from which the driver learns its schema.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from fastols.api.fit import Fit, Names
+from fastols.api.fit import Fit
+from fastols.distributed.joining import joined
+from fastols.distributed.partitions import Groups, Streamed, Tables, numbered
+from fastols.estimators.aliasing import find_baselines, pool_states
+from fastols.estimators.covariance import CLASSICAL
+from fastols.estimators.family import Family
 from fastols.estimators.spec import Spec
-from fastols.formula.design import Model
-from fastols.formula.expressions import kind_of
-from fastols.formula.terms import Formula
-from fastols.formula.variables import Variable
+from fastols.estimators.subsets import Subsets
+from fastols.estimators.windows import Windows
 from fastols.groups.keys import Keys
 from fastols.io.arrays import canonical, contiguous
-from fastols.io.scans import Scan, Source, Wanted
+from fastols.io.scans import Source
 from fastols.results.catalogue import Catalogue
 from fastols.results.merging import estimated
 from fastols.results.packing import as_lists, from_lists
-from fastols.results.row_tables import empty_block
-from fastols.rows.data import Data
-from fastols.rows.kernel_inputs import Inputs
-from fastols.rows.levels import Usable, distinct_values
 from fastols.rows.loader import Loader
+from fastols.states.learning import plan_designs
 from fastols.states.merge import Reduced, merge
-from fastols.states.reduce import Plan, blocks_for, reduce_rows
+from fastols.states.reduce import blocks_for, reduce_rows
 from fastols.states.states import Triangles
 
-Tables = Iterable[pa.Table]
+# Makes a table from a partition's fit, and from any further rows of its groups.
+Question = Callable[[Any, Source], pa.Table | pa.RecordBatchReader]
 
 
-class Partition(Source):
-    """Tables that arrive once, and start with the columns of ``schema``."""
-
-    def __init__(self, tables: Tables, schema: pa.Schema) -> None:
-        self.tables, self.schema, self.names = tables, schema, tuple(schema.names)
-
-    def scan(self, wanted: Wanted) -> Scan:
-        def read(size: int) -> Iterator[pa.Table]:
-            for table in self.tables:
-                # This also casts: executors get timestamps in the session's zone, the driver in UTC.
-                named = pa.Table.from_arrays(table.columns[: len(self.names)], schema=self.schema)
-                yield named.select(wanted.columns)
-
-        return Scan(pa.schema(map(self.schema.field, wanted.columns)), read)
-
-
-def _data(spec: Spec, rows: Tables) -> Data:
-    return spec.open(Partition(rows, spec.schema))
-
-
-def factor_values(
-    spec: Spec, formula: Formula, factors: Sequence[Variable], rows: Tables
-) -> Tables:
-    """The values in a formula's usable rows: a table for each factor, with nulls for the others."""
-    data, names = _data(spec, rows), numbered(len(factors))
-    nothing = Inputs(empty_block(data))
-    logical = {one: kind_of(one.expression, data.kinds) == "logical" for one in factors}
-    yield pa.table([canonical(nothing.factor_values(one, logical[one])) for one in factors], names)
-    found = distinct_values(data, spec.executor(), factors, Usable([formula], spec.weights, ()))
-    for own, values in found.items():
-        yield pa.table([values if one == own else pa.nulls(len(values)) for one in factors], names)
-
-
-def numbered(count: int) -> list[str]:
-    """Names that Spark cannot misread, as it does dots, backticks and names that differ in case."""
-    return [f"c{place}" for place in range(count)]
+def states_are_enough(spec: Spec) -> bool:
+    """Whether a spec's models follow from states that were made of any pieces of their groups."""
+    if isinstance(spec.estimator, Windows) or any(model.design.learnt for model in spec.models):
+        return False
+    # A search is not merged with later rows, but it needs only the states.
+    return isinstance(spec.estimator, Subsets) or spec.refusal("merge") is None
 
 
 @dataclass(frozen=True)
-class Tasks:
-    """The tasks of one spec's models. A table of their states has a row for a group: its keys, then lists."""
+class Tasks(ABC):
+    """The tasks of a spec that has its ``models``. A table of pieces starts with the keys."""
 
     spec: Spec
-    models: Sequence[Model]
+
+    @abstractmethod
+    def states(self, pieces: Tables) -> Reduced[Triangles]:
+        """One state for each group."""
+
+    @abstractmethod
+    def fit(self, pieces: Tables, rows: Source | None) -> Any:
+        """The fit of some whole groups. States may come with their ``rows``."""
+
+    def pool(self, pieces: Tables) -> Tables:
+        """One row, with the state of all of some whole groups."""
+        keys, states = self.states(pieces)
+        pairs = zip(self.spec.models, states, strict=True)
+        pooled = [pool_states(Family(keys, [model], own), model) for model, own in pairs]
+        yield _packed(self.spec, Reduced(Keys([], 1), pooled))
+
+    def baselines(self, pools: Tables) -> Tables:
+        """One value: the places of the 0/1 columns that are baselines, given every partition's pool."""
+        spec = replace(self.spec, by=())
+        keys, states = _merged(spec, pools)
+        pairs = zip(spec.models, states, strict=True) if keys.size else ()
+        with np.errstate(all="ignore"):
+            flags = [find_baselines(model, own, spec.threads).ravel() for model, own in pairs]
+        places = np.flatnonzero(np.concatenate([[], *flags])).astype("<i4")
+        yield pa.table([pa.array([places.tobytes()])], numbered(1))
+
+    def answer(self, question: Question, schema: pa.Schema, mixed: Tables) -> Tables:
+        """A question's table, for the groups of a partition.
+
+        ``mixed`` has a row for each piece, and then any further rows, which are streamed. Its columns
+        are ``schema``'s, for those rows; the pieces'; a place, null but for a piece; and the baselines.
+        """
+        tables, pieces, tasks = iter(mixed), list[pa.Table](), self
+        for table in (table for table in tables if table.num_rows):
+            if not pieces:
+                tasks = self._knowing(table.columns[-1][0].as_py())
+            n_pieces = table.num_rows - table.columns[-2].null_count
+            pieces.append(table.slice(0, n_pieces).select(range(len(schema), table.num_columns - 2)))
+            if n_pieces < table.num_rows:
+                tables = chain([table.slice(n_pieces)], tables)
+                break
+        rows = Streamed(tables, schema)
+        found = question(tasks.fit(pieces, rows), rows)
+        return [found] if isinstance(found, pa.Table) else _tables_of(found)
+
+    def _knowing(self, baselines: bytes) -> "Tasks":
+        """The same tasks, with the value that ``baselines`` gave."""
+        places, models = np.frombuffer(baselines, "<i4"), []
+        for model in self.spec.models:
+            shape = model.design.n_variants, len(model.coefficients)
+            flags = np.isin(np.arange(shape[0] * shape[1]), places)
+            models.append(replace(model, baselines=flags.reshape(shape)))
+            places = places - flags.size
+        return replace(self, spec=replace(self.spec, models=models))
+
+
+def _tables_of(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:
+    return chain([reader.schema.empty_table()], map(pa.table, reader))
+
+
+@dataclass(frozen=True)
+class StateTasks(Tasks):
+    """Tasks whose pieces are states: a row for a group in a partition, with its keys and then lists."""
 
     def reduce(self, rows: Tables) -> Tables:
-        """The states of a partition's rows. They cannot be read again, so they go by QR."""
-        plans = [Plan(Loader(model.design), {}) for model in self.models]
-        data, designs = _data(self.spec, rows), [plan.design for plan in plans]
-        yield self._packed(
-            reduce_rows(blocks_for(designs, data, self.spec.executor()), plans, Triangles)
-        )
+        """The states of a partition's rows."""
+        yield _packed(self.spec, _reduced(self.spec, Streamed(rows, self.spec.schema)))
 
-    def merge(self, states: Tables) -> Tables:
-        """One state for each group."""
-        yield self._packed(self._merged(states))
+    def merge(self, pieces: Tables) -> Tables:
+        """One piece for each group."""
+        yield _packed(self.spec, self.states(pieces))
 
-    def solve(self, states: Tables, rows: Source | None = None) -> Catalogue:
-        """The models of some states."""
-        return estimated(self.spec, self._merged(states), self.models, {}, rows)
+    def states(self, pieces: Tables) -> Reduced[Triangles]:
+        return _merged(self.spec, pieces)
 
-    def augment(self, schema: pa.Schema, columns: Names, keep: Names, mixed: Tables) -> Tables:
-        """``mixed`` holds states and then rows, with ``schema``'s columns before the states' lists."""
-        tables, states = iter(mixed), []
-        for table in tables:
-            n_states = table.num_rows - table.columns[-1].null_count
-            own = [*range(len(self.spec.by)), *range(len(schema), table.num_columns)]
-            states.append(table.slice(0, n_states).select(own))
-            if n_states < table.num_rows:
-                tables = chain([table.slice(n_states)], tables)
-                break
-        reader = Fit(self.solve(states, Partition(tables, schema))).augment_batches(columns, keep)
-        return chain([reader.schema.empty_table()], map(pa.table, reader))
+    def fit(self, pieces: Tables, rows: Source | None) -> Fit:
+        spec = replace(self.spec, models=())  # Rows that are added later may bring new levels.
+        return Fit(estimated(spec, self.states(pieces), self.spec.models, {}, rows))
 
-    def _merged(self, states: Tables) -> Reduced:
-        """With sorted keys. A lone piece would pass unmerged, so an empty one comes first."""
-        (nothing,), threads = self.reduce([]), self.spec.threads
-        pieces = map(self._unpacked, chain([nothing], states))
-        return merge(pieces, threads, lambda: [None] * len(self.spec.by))
 
-    def _packed(self, reduced: Reduced) -> pa.Table:
-        keys, states = reduced
-        lists = [
-            as_lists(array.reshape(keys.size, model.design.n_variants, *array.shape[1:]))
-            for model, state in zip(self.models, states, strict=True)
-            for array in state.arrays().values()
-        ]
-        return pa.table([*keys.columns, *lists], numbered(len(keys.columns) + len(lists)))
+@dataclass(frozen=True)
+class RowTasks(Tasks):
+    """Tasks whose pieces are rows of ``schema``, which ``call`` fits as it would any table."""
 
-    def _unpacked(self, table: pa.Table) -> Reduced:
-        columns, states = iter(table.columns), []
-        kinds = (self.spec.schema.field(name).type for name in self.spec.by)
-        keys = [canonical(contiguous(next(columns).cast(kind))) for kind in kinds]
-        for model in self.models:
-            variants, arrays = model.design.n_variants, {}
-            for name, like in Triangles.empty(0, Loader(model.design).shape).arrays().items():
-                by_group = from_lists(next(columns), (variants, *like.shape[1:]))
-                arrays[name] = by_group.reshape(table.num_rows * variants, *like.shape[1:])
-            states.append(Triangles.of_arrays(arrays))
-        return Reduced(Keys(keys, table.num_rows), states)
+    schema: pa.Schema
+    call: Callable[[Source], Any]
+
+    def states(self, pieces: Tables) -> Reduced[Triangles]:
+        return _reduced(self.spec, Groups(pieces, self.schema, self.spec))
+
+    def fit(self, pieces: Tables, rows: Source | None) -> Any:
+        return self.call(Groups(pieces, self.schema, self.spec))
+
+
+def pickled(fit: Fit, _: Source) -> pa.Table:
+    """The question whose answer is the fit itself, as one value."""
+    return pa.table([pa.array([pickle.dumps(fit._catalogue)])], numbered(1))
+
+
+def unpickled(spec: Spec, answers: pa.Table) -> Catalogue:
+    """The models in all the partitions' answers to ``pickled``, which come from this job's tasks."""
+    return joined(spec, [pickle.loads(value.as_buffer()) for value in answers.column(0)])
+
+
+def _reduced(spec: Spec, rows: Source) -> Reduced[Triangles]:
+    """The states of some rows, by QR, so that they need not be read again."""
+    designs = [model.design for model in spec.models]
+    # An invalid row spoils the windows that hold it, and not its whole group.
+    dropping = [np.zeros(1, np.bool_)] if isinstance(spec.estimator, Windows) else []
+    blocks = blocks_for(designs, spec.open(rows), spec.executor())
+    with np.errstate(all="ignore"):
+        plans = plan_designs(blocks, [Loader(design, *dropping) for design in designs])
+        return reduce_rows(blocks, plans, Triangles)
+
+
+def _merged(spec: Spec, tables: Tables) -> Reduced[Triangles]:
+    """With sorted keys. A lone table would pass unmerged, so an empty one comes first."""
+    nothing = _reduced(spec, Streamed([], spec.schema))
+    pieces = chain([nothing], (_unpacked(spec, table) for table in tables))
+    return merge(pieces, spec.threads, lambda: [None] * len(spec.by))
+
+
+def _packed(spec: Spec, reduced: Reduced[Triangles]) -> pa.Table:
+    keys, states = reduced
+    lists = [
+        as_lists(array.reshape(keys.size, model.design.n_variants, *array.shape[1:]))
+        for model, state in zip(spec.models, states, strict=True)
+        for array in state.arrays().values()
+    ]
+    return pa.table([*keys.columns, *lists], numbered(len(keys.columns) + len(lists)))
+
+
+def _unpacked(spec: Spec, table: pa.Table) -> Reduced[Triangles]:
+    columns, states = iter(table.columns), []
+    kinds = (spec.schema.field(name).type for name in spec.by)
+    keys = [canonical(contiguous(next(columns).cast(kind))) for kind in kinds]
+    for model in spec.models:
+        variants, arrays = model.design.n_variants, {}
+        for name, like in Triangles.empty(0, Loader(model.design).shape).arrays().items():
+            by_group = from_lists(next(columns), (variants, *like.shape[1:]))
+            arrays[name] = by_group.reshape(table.num_rows * variants, *like.shape[1:])
+        states.append(Triangles.of_arrays(arrays))
+    return Reduced(Keys(keys, table.num_rows), states)

@@ -1,0 +1,51 @@
+"""Put together the fits of different groups, which is no merge: no model changes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from fastols.estimators.fitted import Fitted
+from fastols.estimators.spec import Spec
+from fastols.formula.design import Model
+from fastols.groups.index import number_keys
+from fastols.groups.runs import stable_order
+from fastols.kernels.compiler import Ints
+from fastols.results.catalogue import Catalogue
+from fastols.states.states import Triangles
+
+
+def joined(spec: Spec, catalogues: Sequence[Catalogue]) -> Catalogue:
+    """All the models of some catalogues that were fitted under a spec's ``models``."""
+    catalogues = [one for one in catalogues if len(one)] or catalogues[:1]
+    keys, places = number_keys([one.keys for one in catalogues], [None] * len(spec.by))
+    by_formula = zip(*(one.parts for one in catalogues), strict=True)
+    parts = [_joined(*pair, places) for pair in zip(spec.models, by_formula, strict=True)]
+    return Catalogue(replace(spec, models=()), keys, {}, parts, None)
+
+
+def _joined(model: Model, parts: Sequence[Fitted], places: Sequence[Ints]) -> Fitted:
+    """One formula's models, sorted by group. ``places`` renumbers each part's groups."""
+    parts = [replace(part, group=own[part.group]) for part, own in zip(parts, places, strict=True)]
+    sizes = [part.size for part in parts]
+    names = (one.name for one in fields(Fitted) if one.name not in ("model", "threads"))
+    values = {name: _end_to_end([getattr(part, name) for part in parts], sizes) for name in names}
+    whole = replace(parts[0], model=model, **values)
+    return whole.take(stable_order(whole.group))
+
+
+def _end_to_end(values: Sequence[Any], sizes: Sequence[int]) -> Any:
+    """One field of some parts. A mask or a lift that only some of them have is 0 in the others."""
+    like = next((value for value in values if value is not None), None)
+    if like is None:
+        return None
+    if isinstance(like, Triangles):
+        return Triangles.of_arrays(_end_to_end([one.arrays() for one in values], sizes))
+    if isinstance(like, Mapping):
+        return {key: _end_to_end([one[key] for one in values], sizes) for key in like}
+    arrays = [
+        np.zeros((size, *like.shape[1:]), like.dtype) if value is None else value
+        for value, size in zip(values, sizes, strict=True)
+    ]
+    return np.concatenate(arrays)
