@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, get_args
 
 import numpy as np
+import pyarrow as pa
 
 try:
     import polars as pl
@@ -32,6 +33,7 @@ __all__ = ["augment", "rolling"]
 
 Compute = Callable[[pl.DataFrame, list[str]], Mapping[str, pl.Series]]
 _DFBETAS = "dfbetas"
+_PLAIN_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32)
 _FILLER = "fastols.filler"  # A struct needs a field, even if the frame has no column that is named.
 
 
@@ -98,7 +100,8 @@ def _expression(
     def on_rows(rows: pl.Series) -> pl.Series:
         if rows.is_empty():  # With no rows a factor has no levels, and so no coefficients to name.
             return pl.Series(dtype=dtype)
-        found = compute(rows.struct.unnest().drop(_FILLER), names)
+        inputs = rows.struct.unnest().get_columns()[:-1]
+        found = compute(pl.DataFrame(list(map(_rejoined, inputs))), names)
         if single:
             return found[names[0]]
         return pl.DataFrame({name: found[name] for name in names}).to_struct()
@@ -124,6 +127,18 @@ def _inputs(formula: str, options: Mapping[str, Any]) -> pl.Expr:
             nodes += parse(text).walk() if isinstance(text := options.get(role), str) else ()
     spellings = (pl.escape_regex(name.strip()) for name in (*names, *_names_in(nodes)))
     return pl.selectors.matches(rf"^(?i)\s*({'|'.join(spellings)})(\[\d+\])?\s*$").as_expr()
+
+
+def _rejoined(column: pl.Series) -> pl.Series:
+    """Numbers as one array again, with no copy, if the streaming engine only sliced that array."""
+    if column.n_chunks() == 1 or column.dtype not in _PLAIN_TYPES or column.has_nulls():
+        return column
+    chunks = [chunk.to_numpy() for chunk in column.get_chunks()]
+    edges = chunks[0].ctypes.data + np.cumsum([0, *(chunk.nbytes for chunk in chunks)])
+    if [chunk.ctypes.data for chunk in chunks] != edges[:-1].tolist():
+        return column
+    memory = pa.foreign_buffer(int(edges[0]), int(edges[-1] - edges[0]), base=chunks)
+    return pl.Series(column.name, np.frombuffer(memory, chunks[0].dtype))
 
 
 def _names_in(nodes: Sequence[Node]) -> Iterator[str]:

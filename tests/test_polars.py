@@ -91,6 +91,14 @@ def test_a_later_filter_or_slice_does_not_change_the_fitted_rows(tmp_path, engin
     assert_frame_equal(query.collect(engine=engine), later(expected))
 
 
+@pytest.mark.parametrize("starts", [(0, 80, 160), (0, 160, 80), (0, 80, 80)])
+def test_slices_of_one_array_are_rejoined_only_if_they_are_in_its_order(starts):
+    whole = panel()
+    frame = pl.concat([whole.slice(start, 80) for start in starts], rechunk=False)
+    assert fp._rejoined(frame["x"]).n_chunks() == (1 if starts == (0, 80, 160) else 3)
+    assert_close(frame.select(fp.augment("y ~ x"))["resid"].to_list(), line(frame)[1])
+
+
 @given(st.integers(0, 99), st.integers(40, 200))
 def test_any_order_of_the_rows_gives_each_the_same_values(seed, n):
     frame, wanted = panel(n, seed), fp.augment("y ~ x + z", ["resid", "z"], by="g")
