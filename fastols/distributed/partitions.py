@@ -41,6 +41,12 @@ class Streamed(Source):
 
         return Scan(pa.schema(map(self.schema.field, wanted.columns)), read)
 
+    def reader(self) -> pa.RecordBatchReader:
+        """The same rows, as a user would pass them."""
+        tables = (_named(table, self.schema) for table in self.tables)
+        batches = (batch for table in tables for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches)
+
 
 class Groups(Part):
     """All the rows of some groups, in memory. Any function that fits them does so under ``spec``."""

@@ -12,15 +12,7 @@ from pyspark.sql import DataFrame, functions
 from fastols.api import regression, windows
 from fastols.api.fit import Fit, Names
 from fastols.distributed.frames import Frame, beside, by_group, quietly, run
-from fastols.distributed.tasks import (
-    Question,
-    RowTasks,
-    StateTasks,
-    Tasks,
-    pickled,
-    states_are_enough,
-    unpickled,
-)
+from fastols.distributed.tasks import Question, RowTasks, StateTasks, pickled, states_are_enough
 from fastols.errors import DataError
 from fastols.estimators.robust import NeweyWest
 from fastols.estimators.windows import Windows
@@ -28,6 +20,7 @@ from fastols.formula.names import Names as ColumnNames
 from fastols.inference.coefficients import Statistic
 
 Formulas = str | Sequence[str]
+Route = tuple[StateTasks | RowTasks, DataFrame]  # Some tasks, and their pieces shuffled by group.
 _PLACE = "place"  # A piece's place in its frame, so that the order of a shuffle changes no result.
 
 
@@ -68,11 +61,11 @@ class _Plan:
                 raise DataError("A Spark frame's rows have no order to rely on. Give order_by=.")
         self.tasks, self.pieces = self._states() if states_are_enough(spec) else self.rows([])
 
-    def _states(self) -> tuple[Tasks, DataFrame]:
+    def _states(self) -> Route:
         tasks = StateTasks(self.spec)
         return tasks, self._shuffled(run(self.frame.select(self.spec.schema.names), tasks.reduce))
 
-    def rows(self, keep: Names) -> tuple[Tasks, DataFrame]:
+    def rows(self, keep: Names) -> Route:
         """The tasks that fit whole groups of rows, and those rows with any further columns."""
         if not self.spec.by:
             raise DataError(
@@ -95,7 +88,7 @@ class _Plan:
     def answer(
         self,
         question: Question,
-        route: tuple[Tasks, DataFrame] | None = None,
+        route: Route | None = None,
         further: tuple[Frame, Sequence[str]] | None = None,
     ) -> DataFrame:
         """A question's table. It may take another ``route``, or some columns of ``further`` rows."""
@@ -105,7 +98,10 @@ class _Plan:
         mixed, schema = pieces, pa.schema([])
         if further is not None:
             frame, names = further
-            mixed, schema = beside(pieces, frame.select(names), self.spec.by), frame.schema_of(names)
+            mixed, schema = (
+                beside(pieces, frame.select(names), self.spec.by),
+                frame.schema_of(names),
+            )
         mixed = mixed.sortWithinPartitions(functions.asc_nulls_last(_PLACE))
         mixed = mixed.withColumn("baselines", baselines.scalar())
         return run(mixed, partial(tasks.answer, question, schema))
@@ -190,7 +186,8 @@ class SparkFit:
             states = run(plan.pieces.sortWithinPartitions(_PLACE), tasks.merge).toArrow()
             catalogue = tasks.fit([states], None)._catalogue
         else:
-            catalogue = unpickled(plan.spec, plan.answer(pickled).toArrow())
+            with quietly():
+                catalogue = tasks.unpickled(plan.answer(pickled).toArrow())
         catalogue.warn()
         return Fit(catalogue)
 

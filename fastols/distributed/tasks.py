@@ -18,7 +18,6 @@ from fastols.api.fit import Fit
 from fastols.distributed.joining import joined
 from fastols.distributed.partitions import Groups, Streamed, Tables, numbered
 from fastols.estimators.aliasing import find_baselines, pool_states
-from fastols.estimators.covariance import CLASSICAL
 from fastols.estimators.family import Family
 from fastols.estimators.spec import Spec
 from fastols.estimators.subsets import Subsets
@@ -36,7 +35,7 @@ from fastols.states.reduce import blocks_for, reduce_rows
 from fastols.states.states import Triangles
 
 # Makes a table from a partition's fit, and from any further rows of its groups.
-Question = Callable[[Any, Source], pa.Table | pa.RecordBatchReader]
+Question = Callable[[Any, pa.RecordBatchReader], pa.Table | pa.RecordBatchReader]
 
 
 def states_are_enough(spec: Spec) -> bool:
@@ -89,12 +88,14 @@ class Tasks(ABC):
             if not pieces:
                 tasks = self._knowing(table.columns[-1][0].as_py())
             n_pieces = table.num_rows - table.columns[-2].null_count
-            pieces.append(table.slice(0, n_pieces).select(range(len(schema), table.num_columns - 2)))
+            pieces.append(
+                table.slice(0, n_pieces).select(range(len(schema), table.num_columns - 2))
+            )
             if n_pieces < table.num_rows:
                 tables = chain([table.slice(n_pieces)], tables)
                 break
         rows = Streamed(tables, schema)
-        found = question(tasks.fit(pieces, rows), rows)
+        found = question(tasks.fit(pieces, rows), rows.reader())
         return [found] if isinstance(found, pa.Table) else _tables_of(found)
 
     def _knowing(self, baselines: bytes) -> "Tasks":
@@ -145,15 +146,15 @@ class RowTasks(Tasks):
     def fit(self, pieces: Tables, rows: Source | None) -> Any:
         return self.call(Groups(pieces, self.schema, self.spec))
 
+    def unpickled(self, answers: pa.Table) -> Catalogue:
+        """All the models in the answers to ``pickled``, which only this job's own tasks gave."""
+        catalogues = [pickle.loads(value.as_buffer()) for value in answers.column(0)]
+        return joined(self.spec, catalogues or [self.fit([], None)._catalogue])
 
-def pickled(fit: Fit, _: Source) -> pa.Table:
+
+def pickled(fit: Fit, _: pa.RecordBatchReader) -> pa.Table:
     """The question whose answer is the fit itself, as one value."""
     return pa.table([pa.array([pickle.dumps(fit._catalogue)])], numbered(1))
-
-
-def unpickled(spec: Spec, answers: pa.Table) -> Catalogue:
-    """The models in all the partitions' answers to ``pickled``, which come from this job's tasks."""
-    return joined(spec, [pickle.loads(value.as_buffer()) for value in answers.column(0)])
 
 
 def _reduced(spec: Spec, rows: Source) -> Reduced[Triangles]:

@@ -1,16 +1,22 @@
-"""Real PySpark in local mode, against the in-memory fit of the same rows."""
+"""Real PySpark in local mode, against the in-memory fit of the same rows.
+
+Each job takes seconds, so what needs no engine is in ``test_tasks.py``.
+"""
 
 import datetime
 import decimal
 import os
 import shutil
 import sys
+from operator import methodcaller
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import fastols
+from tests.distributed import cases
 from tests.support import ROOT, assert_tables_close, run_python
 
 
@@ -39,77 +45,82 @@ def spark(tmp_path_factory):
         session.stop()
 
 
-def distributed(spark, table, partitions=3):
-    return spark.createDataFrame(table).repartition(partitions)
+ROWS = cases.panel()
 
 
-def with_ids(table):
-    return table.append_column("id", pa.array(range(len(table))))
+def distributed(spark, table):
+    """Two partitions, so that groups span both."""
+    return spark.createDataFrame(table).repartition(2)
 
 
-def assert_same_rows(frame, expected, order, **tolerances):
-    """A Spark frame has no order, and plain text for labels."""
-    actual = frame.toArrow()
-    assert actual.column_names == expected.column_names
-    expected = pa.Table.from_arrays(expected.columns, schema=actual.schema)
-    places = [expected.column_names.index(name) for name in order]
-
-    def ordered(table):
-        keys = pa.table({str(place): table.column(place) for place in places})
-        return table.take(
-            pa.compute.sort_indices(keys, [(n, "ascending") for n in keys.column_names])
-        )
-
-    assert_tables_close(ordered(actual), ordered(expected), **tolerances)
+@pytest.fixture(scope="module")
+def frame(spark):
+    """``ROWS`` in two partitions that share every group. The first lacks the level ``c``."""
+    rows = spark.createDataFrame(ROWS).coalesce(1)
+    first = "id < 80 AND f != 'c'"
+    return rows.filter(first).union(rows.filter(f"NOT ({first})")).cache()
 
 
-def test_tables_equal_the_fit_in_memory(spark, penguins):
-    table, formula = with_ids(penguins), "body_mass_g ~ flipper_length_mm * sex + factor(year)"
-    options = {"by": "species", "weights": "bill_depth_mm", "subset": "bill_length_mm > 35"}
-    fit = fastols.spark.ols(formula, distributed(spark, table), **options)
-    expected = fastols.ols(formula, table, **options)
-    assert_same_rows(fit.coef("std_error", "b_"), expected.coef("std_error", "b_"), ["species"])
-    assert_same_rows(fit.tidy(0.9), expected.tidy(0.9), ["species", "term"])
-    assert_same_rows(fit.glance(), expected.glance(), ["species"])
-    assert_same_rows(fit.augment(keep="id"), expected.augment(keep="id"), ["id"], atol=1e-8)
-    assert_tables_close(fit.collect().anova(), expected.anova())
+def assert_same_rows(frame, expected, **tolerances):
+    cases.assert_same_rows(frame.toArrow(), expected, **tolerances)
 
 
-def test_a_collected_fit_saves_predicts_and_grows(spark, gapminder, tmp_path):
-    formula = "lifeExp ~ year + log(gdpPercap)"
-    old, new = gapminder.slice(0, 1000), gapminder.slice(1000)
-    fastols.spark.ols(formula, distributed(spark, old), by="country").collect().save(tmp_path / "m")
-    grown = fastols.load(tmp_path / "m").with_rows(new)
-    expected = fastols.ols(formula, gapminder, by="country")
-    assert_tables_close(grown.predict(gapminder), expected.predict(gapminder), atol=1e-9)
+def both(name, formula, frame, **options):
+    """The fits of one call: on Spark, and in memory."""
+    engines = (fastols.spark, frame), (fastols, ROWS)
+    return [getattr(module, name)(formula, rows, **options) for module, rows in engines]
 
 
-def test_one_model_over_many_partitions(spark, penguins):
-    table, formula = with_ids(penguins), "body_mass_g ~ species + I(bill_length_mm > 45)"
-    fit = fastols.spark.ols(formula, distributed(spark, table))
-    expected = fastols.ols(formula, table)
-    assert_same_rows(fit.tidy(), expected.tidy(), ["term"])
-    columns = ["resid", "dfbetas"]
-    assert_same_rows(fit.augment(columns, "id"), expected.augment(columns, "id"), ["id"], atol=1e-8)
+def test_states_give_the_tables_of_the_fit_in_memory(frame):
+    options = {"by": "g", "weights": "w", "subset": "z > -2"}
+    fit, expected = both("ols", "y ~ x + f + a + almost", frame, **options)
+    assert_same_rows(fit.tidy(0.9), expected.tidy(0.9))
+    assert expected.coef()["a"].null_count == 3  # Alone, these groups would take it as a baseline.
+    assert_same_rows(fit.augment(keep="id"), expected.augment(keep="id"))
 
 
-def test_lists_of_formulas_and_each(spark, penguins):
-    formulas = ["each(body_mass_g, bill_depth_mm) ~ sex", "body_mass_g ~ each('bill_*')"]
-    fit = fastols.spark.ols(formulas, distributed(spark, penguins), by="species")
-    expected = fastols.ols(formulas, penguins, by="species")
-    order = ["species", "formula", "response", "predictor", "term"]
-    assert_same_rows(fit.tidy(), expected.tidy(), order)
+def test_rows_give_the_tables_of_the_fit_in_memory(spark, frame):
+    fit, expected = both("ols", "y ~ scale(x) + f + a + b", frame, by="g", vcov="cluster:firm")
+    assert_tables_close(fit.collect().tidy(), expected.tidy())
+    assert not expected.coef()["a"].null_count
+    new = ROWS.drop_columns("g").append_column("G", pa.array(["0", "1.0", "2", "3", "9"] * 32))
+    options = {"interval": "confidence", "keep": "id"}
+    assert_same_rows(
+        fit.predict(distributed(spark, new), **options), expected.predict(new, **options)
+    )
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+def test_a_table_reads_its_input_once(spark, frame, vcov):
+    n_rows = spark.sparkContext.accumulator(0)
+
+    def counted(batches):
+        for batch in batches:
+            n_rows.add(len(batch))
+            yield batch
+
+    fit = fastols.spark.ols("y ~ x", frame.mapInArrow(counted, frame.schema), by="g", vcov=vcov)
+    assert len(fit.coef().collect()) == 4
+    assert n_rows.value == len(ROWS)
+
+
+def test_windows_follow_order_by(frame):
+    fit, expected = both("rolling", "y ~ x", frame, by="g", order_by="t", window=9)
+    assert_same_rows(fit.tidy(), expected.tidy().drop_columns("row"))
+
+
+def test_a_collected_fit_saves_and_takes_rows_with_a_new_level(frame, tmp_path):
+    fit = fastols.spark.ols("y ~ x + f", frame.filter("f != 'c'")).collect()
+    fit.save(tmp_path / "model")
+    more, expected = ROWS.filter(pc.field("f") == "c"), fastols.ols("y ~ x + f", ROWS)
+    for old in (fit, fastols.load(tmp_path / "model")):
+        assert_tables_close(old.with_rows(more).tidy(), expected.tidy())
 
 
 def test_levels_are_those_of_the_usable_rows(spark):
     table = pa.table({"g": list("abcbcbc"), "y": [None, 1, 5, 2, 7, 4, 6.5]})
-    fit = fastols.spark.ols("y ~ g", distributed(spark, table, partitions=9))
-    (row,) = fit.coef().toArrow().to_pylist()
-    assert row == {
-        "Intercept": pytest.approx(7 / 3),
-        "g[T.c]": pytest.approx(23 / 6),
-        "status": "ok",
-    }
+    fit = fastols.spark.ols("y ~ g", distributed(spark, table))
+    assert fit.coef().columns == ["Intercept", "g[T.c]", "status"]
 
 
 def test_awkward_keys_names_and_types(spark):
@@ -126,55 +137,66 @@ def test_awkward_keys_names_and_types(spark):
             "tags": [[k] for k in range(n)],
         }
     )
-    table = with_ids(table)
+    table = table.append_column("id", pa.array(range(n)))
     formula = fastols.make_formula("unit `price`", ["day", "X", "x"])
     frame = distributed(spark, table.rename_columns(list("abcdefgh"))).toDF(*table.column_names)
     fit = fastols.spark.ols(formula, frame, by=["a.b", "status"])
     expected = fastols.ols(formula, table, by=["a.b", "status"])
     assert len(expected) == 6
-    assert_same_rows(fit.coef(), expected.coef(), ["a.b", "status_"])
     keep = ["id", "tags"]
-    assert_same_rows(fit.augment(keep=keep), expected.augment(keep=keep), ["id"], atol=1e-9)
+    assert_same_rows(fit.augment(keep=keep), expected.augment(keep=keep))
 
 
-def test_an_ill_conditioned_group_keeps_the_accuracy_of_qr(spark):
-    x = np.linspace(1, 2, 200)
-    table = pa.table({"x": x, "y": np.polyval(np.ones(7), x)})
-    fit = fastols.spark.ols("y ~ poly(x, 6, raw=TRUE)", distributed(spark, table))
-    np.testing.assert_allclose(fit.tidy().toArrow()["estimate"], 1, rtol=1e-7)
+@pytest.mark.parametrize("options", [{}, {"by": "g", "vcov": "HC1"}])
+def test_an_empty_frame_gives_no_models(frame, options):
+    fit = fastols.spark.ols("y ~ x", frame.limit(0), **options)
+    assert fit.glance().count() == len(fit.collect()) == 0
 
 
-@pytest.mark.parametrize("by", [None, "species"])
-def test_an_empty_frame_gives_empty_tables(spark, penguins, by):
-    fit = fastols.spark.ols("body_mass_g ~ sex", distributed(spark, penguins).limit(0), by=by)
-    expected = fastols.ols("body_mass_g ~ sex", penguins.slice(0, 0), by=by)
-    assert_tables_close(fit.glance().toArrow(), expected.glance())
-    assert_tables_close(fit.augment().toArrow(), expected.augment())
-    assert len(fit.collect()) == 0
-
-
-def test_nothing_runs_until_a_table_is_used(spark):
-    frame = spark.range(9).selectExpr("id AS x", "double(raise_error('rows were read')) AS y")
-    fit = fastols.spark.ols("y ~ x", frame)
-    tables = [fit.coef(), fit.tidy(), fit.glance(), fit.augment()]
+def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):
+    unread = frame.drop("y").selectExpr("*", "double(raise_error('rows were read')) AS y")
+    formula = "y ~ x + I(x^2) + factor(f, levels=['a', 'b', 'c'])"
+    fit, expected = both("ols", formula, unread, by="g")
+    questions = {
+        name: () for name in ("coef", "glance", "cov", "anova", "vif", "equation", "diagnose")
+    }
+    for name, arguments in (questions | {"wald_test": ["x"], "vertex": ["x"]}).items():
+        ask = methodcaller(name, *arguments)
+        assert ask(fit).columns == ask(expected).column_names
+    fit, expected = both("select_terms", formula, unread, top=2)
+    assert fit.glance().columns == expected.glance().column_names
     with pytest.raises(Exception, match="rows were read"):
-        tables[0].collect()
+        fit.collect()
 
 
 @pytest.mark.parametrize(
-    ("formula", "options", "message"),
+    ("ask", "message"),
     [
-        ("y ~ x", {"vcov": "HC3"}, "Robust errors"),
-        ("y ~ scale(x)", {}, "learnt"),
-        ("y ~ poly(x, 2)", {}, "raw=TRUE"),
-        ("y ~ z", {}, "no column 'z'"),
-        ("y ~ factor(x)", {}, "by="),
+        (lambda on, rows: on.ols("y ~ x", rows, vcov="HC3"), "needs by="),
+        (lambda on, rows: on.ols("y ~ scale(x)", rows), "needs by="),
+        (lambda on, rows: on.ols("y ~ x", rows, by="g", vcov="newey-west:2"), "order_by="),
+        (lambda on, rows: on.rolling("y ~ x", rows, by="g", window=9), "order_by="),
+        (lambda on, rows: on.ols("y ~ q", rows), "no column 'q'"),
+        (lambda on, rows: on.ols("y ~ x", ROWS), "Expected a Spark frame"),
+        (lambda on, rows: on.ols("y ~ x", rows).tidy(0.9, None, "holm"), "collect"),
+        (lambda on, rows: on.select_terms("y ~ x", rows, top=2).predict(rows), "each place"),
+        (lambda on, rows: on.ols("y ~ x", rows, by="g").predict(rows.drop("g")), "no column 'g'"),
+        (
+            lambda on, rows: on.ols("y ~ x", rows, by="g").predict(
+                rows.withColumn("g", rows.g > 1)
+            ),
+            "Cast it",
+        ),
     ],
 )
-def test_refusals(spark, formula, options, message):
-    frame = spark.range(9000).selectExpr("id AS x", "id % 7 AS y")
+def test_refusals(frame, ask, message):
     with pytest.raises(fastols.FastolsError, match=message):
-        fastols.spark.ols(formula, frame, **options)
+        ask(fastols.spark, frame)
+
+
+def test_a_factor_of_too_many_levels_is_refused(spark):
+    with pytest.raises(fastols.DataError, match="by="):
+        fastols.spark.ols("y ~ factor(x)", spark.range(9000).selectExpr("id AS x", "id % 7 AS y"))
 
 
 def test_pyspark_is_imported_late_and_its_absence_is_explained():
