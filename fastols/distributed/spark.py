@@ -173,7 +173,8 @@ class SparkFit:
 
     def _require_one_model_a_row(self) -> None:
         """Refuse now what the tasks would: their trial has no models to tell apart."""
-        for key in self._plan.spec.estimator.keys_of(np.arange(1)):
+        spec = self._plan.spec
+        for key in ["formula"] * (len(spec.formulas) > 1) + [*spec.estimator.keys_of(np.arange(1))]:
             raise DataError(
                 f"Each row has a model for each {key}. Fit one, or choose it with "
                 f"collect().filter({key}=…)."
