@@ -130,7 +130,8 @@ def beside(pieces: DataFrame, rows: DataFrame, keys: Sequence[str]) -> DataFrame
         frame.withColumns(dict(zip(names, map(_route, own, kinds), strict=True)))
         for frame, own in zip((rows, pieces), fields, strict=True)
     )
-    return new.unionByName(old, allowMissingColumns=True).repartition(*names or [1]).drop(*names)
+    both = new.unionByName(old, allowMissingColumns=True)
+    return both.repartition(*names).drop(*names) if keys else both.repartition(1)
 
 
 def _common_type(name: str, new: types.StructField, old: types.StructField) -> types.DataType:

@@ -11,7 +11,7 @@ from fastols.estimators.spec import Spec
 from fastols.formula.design import Model
 from fastols.groups.index import number_keys
 from fastols.groups.runs import stable_order
-from fastols.kernels.compiler import Ints
+from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
 from fastols.states.states import Triangles
 
@@ -27,12 +27,21 @@ def joined(spec: Spec, catalogues: Sequence[Catalogue]) -> Catalogue:
 
 def _joined(model: Model, parts: Sequence[Fitted], places: Sequence[Ints]) -> Fitted:
     """One formula's models, sorted by group. ``places`` renumbers each part's groups."""
-    parts = [replace(part, group=own[part.group]) for part, own in zip(parts, places, strict=True)]
+    counted = dict.fromkeys(name for part in parts for name in part.counts)
+    parts = [
+        replace(part, group=own[part.group], counts={name: _count(part, name) for name in counted})
+        for part, own in zip(parts, places, strict=True)
+    ]
     sizes = [part.size for part in parts]
     names = (one.name for one in fields(Fitted) if one.name not in ("model", "threads"))
     values = {name: _end_to_end([getattr(part, name) for part in parts], sizes) for name in names}
     whole = replace(parts[0], model=model, **values)
     return whole.take(stable_order(whole.group))
+
+
+def _count(part: Fitted, name: str) -> Floats:
+    """One of ``counts``. Where it overrides a property, a part that has no need to may lack it."""
+    return part.counts[name] if name in part.counts else getattr(part, name)
 
 
 def _end_to_end(values: Sequence[Any], sizes: Sequence[int]) -> Any:

@@ -157,9 +157,7 @@ def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):
     unread = frame.drop("y").selectExpr("*", "double(raise_error('rows were read')) AS y")
     formula = "y ~ x + I(x^2) + factor(f, levels=['a', 'b', 'c'])"
     fit, expected = both("ols", formula, unread, by="g")
-    questions = {
-        name: () for name in ("coef", "glance", "cov", "anova", "vif", "equation", "diagnose")
-    }
+    questions = dict.fromkeys(("coef", "glance", "cov", "anova", "vif", "equation", "diagnose"), ())
     for name, arguments in (questions | {"wald_test": ["x"], "vertex": ["x"]}).items():
         ask = methodcaller(name, *arguments)
         assert ask(fit).columns == ask(expected).column_names
