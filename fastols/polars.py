@@ -33,6 +33,7 @@ __all__ = ["augment", "rolling"]
 
 Compute = Callable[[pl.DataFrame, list[str]], Mapping[str, pl.Series]]
 _DFBETAS = "dfbetas"
+_IN_POLARS: dict[str, Any] = {"tables": "polars"}
 _PLAIN_TYPES = (pl.Float64, pl.Float32, pl.Int64, pl.Int32)
 _FILLER = "fastols.filler"  # A struct needs a field, even if the frame has no column that is named.
 
@@ -48,7 +49,7 @@ def augment(formula: str, columns: str | Sequence[str] = "resid", **options: Any
     """
 
     def compute(frame: pl.DataFrame, names: list[str]) -> Mapping[str, pl.Series]:
-        fit = regression.ols(formula, frame, **options)
+        fit = regression.ols(formula, frame, **options | _IN_POLARS)
         kinds = {name: name for name in get_args(AugmentColumn) if name != _DFBETAS}
         kinds |= {f"{_DFBETAS}_{term}": _DFBETAS for term in fit.terms}
         of_rows, terms = _sorted_out(names, list(kinds), fit.terms)
@@ -68,7 +69,7 @@ def rolling(formula: str, columns: str | Sequence[str], **options: Any) -> pl.Ex
     """
 
     def compute(frame: pl.DataFrame, names: list[str]) -> Mapping[str, pl.Series]:
-        fit = windows.rolling(formula, frame, **options)
+        fit = windows.rolling(formula, frame, **options | _IN_POLARS)
         of_rows, terms = _sorted_out(names, ["fitted", "resid"], fit._sliding.model.names)
         found = fit.augment().to_dict() if of_rows else {}
         # A term may be named like a key or like ``status``, so estimates are taken by position.

@@ -123,6 +123,12 @@ def test_only_the_columns_that_are_named_are_read():
     assert "5/6 COLUMNS" in panel().lazy().select(wanted).explain()
 
 
+def test_weights_may_be_an_expression():
+    frame = panel()
+    found = frame.select(fp.augment("y ~ x", weights="1 / w^2"))
+    assert_close(found["resid"].to_list(), line(frame, frame["w"].to_numpy() ** -2)[1])
+
+
 def test_names_mean_what_they_do_in_a_plain_call():
     names = {"y": "Sales ", "x": "^a.*$", "z": "status", "w": "1 / (w"}
     frame, options = panel().rename(names), {"by": "G", "weights": "1 / (w"}

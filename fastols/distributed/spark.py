@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -11,6 +12,7 @@ from pyspark.sql import DataFrame, functions
 
 from fastols.api import regression, windows
 from fastols.api.fit import Fit, Names
+from fastols.api.options import check_tables
 from fastols.distributed.frames import Frame, beside, by_group, quietly, run
 from fastols.distributed.tasks import Question, RowTasks, StateTasks, pickled, states_are_enough
 from fastols.errors import DataError
@@ -18,6 +20,7 @@ from fastols.estimators.robust import NeweyWest
 from fastols.estimators.windows import Windows
 from fastols.formula.names import Names as ColumnNames
 from fastols.inference.coefficients import Statistic
+from fastols.inference.scales import Scale
 
 Formulas = str | Sequence[str]
 Route = tuple[StateTasks | RowTasks, DataFrame]  # Some tasks, and their pieces shuffled by group.
@@ -51,7 +54,8 @@ class _Plan:
     def __init__(
         self, function: Callable[..., Any], formula: Any, data: Any, threads: int, options: dict
     ) -> None:
-        self.frame = Frame(data)
+        self.frame, self.tables = Frame(data), options.pop("tables", None)  # Tasks need Arrow.
+        check_tables(self.tables)
         self.call = partial(function, formula, **options | {"threads": threads, "progress": False})
         with quietly():
             self.call(self.frame)
@@ -133,6 +137,8 @@ class SparkFit:
     glance = _model_table(Fit.glance)
     cov = _model_table(Fit.cov)
     anova = _model_table(Fit.anova)
+    means = _model_table(Fit.means)
+    contrasts = _model_table(Fit.contrasts)
     vif = _model_table(Fit.vif)
     wald_test = _model_table(Fit.wald_test)
     lines = _model_table(Fit.lines)
@@ -164,6 +170,10 @@ class SparkFit:
             further=self._new_rows(new, given.get("keep")),
         )
 
+    def score(self, new: DataFrame, scale: Scale = "model") -> DataFrame:
+        """A row for each model: the errors of its predictions on a Spark frame's rows."""
+        return self._answer(lambda fit, rows: fit.score(rows, scale), further=self._new_rows(new))
+
     def _new_rows(self, new: DataFrame, keep: Names = None) -> tuple[Frame, list[str]]:
         """A frame, and those of its columns that the models may use, with the keys first."""
         spec, frame = self._plan.spec, Frame(new)
@@ -181,7 +191,7 @@ class SparkFit:
             )
 
     def collect(self) -> Fit:
-        """All the models on the driver, as a Fit that gives Arrow tables and has no rows."""
+        """All the models on the driver, as a Fit with no rows. It gives Arrow tables, or ``tables``."""
         plan, tasks = self._plan, self._plan.tasks
         if isinstance(tasks, StateTasks):
             states = run(plan.pieces.sortWithinPartitions(_PLACE), tasks.merge).toArrow()
@@ -190,7 +200,8 @@ class SparkFit:
             with quietly():
                 catalogue = tasks.unpickled(plan.answer(pickled).toArrow())
         catalogue.warn()
-        return Fit(catalogue)
+        spec = replace(catalogue.spec, container=plan.tables or "arrow", tables=plan.tables)
+        return Fit(replace(catalogue, spec=spec))
 
 
 class SparkRollingFit:

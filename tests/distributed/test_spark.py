@@ -77,6 +77,7 @@ def test_states_give_the_tables_of_the_fit_in_memory(frame):
     assert_same_rows(fit.tidy(0.9), expected.tidy(0.9))
     assert expected.coef()["a"].null_count == 3  # Alone, these groups would take it as a baseline.
     assert_same_rows(fit.augment(keep="id"), expected.augment(keep="id"))
+    assert_same_rows(fit.score(frame), expected.score(ROWS))
 
 
 def test_rows_give_the_tables_of_the_fit_in_memory(spark, frame):
@@ -115,6 +116,11 @@ def test_a_collected_fit_saves_and_takes_rows_with_a_new_level(frame, tmp_path):
     more, expected = ROWS.filter(pc.field("f") == "c"), fastols.ols("y ~ x + f", ROWS)
     for old in (fit, fastols.load(tmp_path / "model")):
         assert_tables_close(old.with_rows(more).tidy(), expected.tidy())
+
+
+def test_tables_chooses_what_a_collected_fit_gives(frame):
+    fit = fastols.spark.ols("y ~ x", frame, tables="pandas")
+    assert fit.coef().columns == fit.collect().coef().columns.tolist()
 
 
 def test_levels_are_those_of_the_usable_rows(spark):
@@ -158,7 +164,9 @@ def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):
     formula = "y ~ x + I(x^2) + factor(f, levels=['a', 'b', 'c'])"
     fit, expected = both("ols", formula, unread, by="g")
     questions = dict.fromkeys(("coef", "glance", "cov", "anova", "vif", "equation", "diagnose"), ())
-    for name, arguments in (questions | {"wald_test": ["x"], "vertex": ["x"]}).items():
+    for name, arguments in (
+        questions | {"wald_test": ["x"], "vertex": ["x"], "contrasts": ["f"]}
+    ).items():
         ask = methodcaller(name, *arguments)
         assert ask(fit).columns == ask(expected).column_names
     fit, expected = both("select_terms", formula, unread, top=2)

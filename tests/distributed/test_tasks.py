@@ -75,8 +75,12 @@ BY_STATES = [
     (fastols.ols, "log(y) ~ x + f", {"weights": "w", "subset": "z > -1.5"}),
     (fastols.ols, ["each(y, w) ~ f + x", "y ~ each(x, z)"], {}),
     (fastols.select_terms, "y ~ x + z + f", {"top": 2}),
+    (fastols.ols, "y ~ hinge(x, 0) + cut(z, c(-9, 0, 9)) + offset(a)", {"weights": "1 / w^2"}),
+    (fastols.ols, "y ~ C(f, Sum) + ns(z, knots=0, Boundary.knots=c(-2, 2))", {}),
+    (fastols.ols, "y ~ x + interaction(f, a)", {}),
 ]
 BY_ROWS = [
+    (fastols.ols, "y ~ ns(x, df=3) + bs(z, df=4) + f", {"weights": "1 / w^2"}),
     (fastols.ols, "y ~ x + f", {"vcov": "HC3"}),
     (fastols.ols, ["y ~ x + f", "y ~ z + f"], {"vcov": "cluster:firm", "weights": "w"}),
     (fastols.ols, "y ~ x + f", {"vcov": "newey-west:2:t"}),
@@ -116,6 +120,15 @@ def test_new_rows_meet_their_models(function, formula, options):
     new = new.add_column(0, "g", pa.array([0, 1, 2, 3, 8, 9, 3, 3] * 20))
     found = cluster.answer(lambda fit, rows: fit.predict_batches(rows, keep="id"), new)
     assert_same_rows(found, cluster.local.predict(new, keep="id"))
+    found = cluster.answer(lambda fit, rows: fit.score(rows, "response"), new)
+    assert_same_rows(found, cluster.local.score(new, "response"))
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+def test_questions_about_a_factor(vcov):
+    cluster = Cluster(fastols.ols, "y ~ x * f", vcov=vcov)
+    for method, argument in [("means", "f"), ("contrasts", "f"), ("anova", 3), ("lines", "x")]:
+        cluster.check(method, argument)
 
 
 @pytest.mark.parametrize("options", [{"window": 12}, {"window": "50i", "min_obs": 6}])
