@@ -11,6 +11,14 @@ except ModuleNotFoundError as error:
         'fastols.spark needs PySpark. Install it with: pip install ".[spark]"', name="pyspark"
     ) from error
 
-from fastols.distributed.spark import SparkFit, SparkRollingFit, ols, rolling, select_terms
+from fastols.distributed.spark import (
+    SparkFit,
+    SparkRollingFit,
+    lasso,
+    ols,
+    ridge,
+    rolling,
+    select_terms,
+)
 
-__all__ = ["SparkFit", "SparkRollingFit", "ols", "rolling", "select_terms"]
+__all__ = ["SparkFit", "SparkRollingFit", "lasso", "ols", "ridge", "rolling", "select_terms"]

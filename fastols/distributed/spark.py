@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
-from fastols.api import regression, windows
+from fastols.api import penalised, regression, windows
 from fastols.api.fit import Fit, Names
 from fastols.api.options import check_tables
 from fastols.distributed.frames import Frame, beside, by_group, quietly, run
@@ -34,6 +34,16 @@ def ols(formula: Formulas, data: DataFrame, *, threads: int = 1, **options: Any)
     runs one Spark job now, to find their levels; all else waits until a result is used.
     """
     return SparkFit(_Plan(regression.ols, formula, data, threads, options))
+
+
+def lasso(formula: Formulas, data: DataFrame, *, threads: int = 1, **options: Any) -> "SparkFit":
+    """``fastols.lasso`` on a Spark frame, as ``ols`` is. Cross-validation needs ``by``."""
+    return SparkFit(_Plan(penalised.lasso, formula, data, threads, options))
+
+
+def ridge(formula: Formulas, data: DataFrame, *, threads: int = 1, **options: Any) -> "SparkFit":
+    """``fastols.ridge`` on a Spark frame, as ``ols`` is. Cross-validation needs ``by``."""
+    return SparkFit(_Plan(penalised.ridge, formula, data, threads, options))
 
 
 def select_terms(formula: str, data: DataFrame, *, threads: int = 1, **options: Any) -> "SparkFit":
@@ -144,6 +154,7 @@ class SparkFit:
     lines = _model_table(Fit.lines)
     vertex = _model_table(Fit.vertex)
     equation = _model_table(Fit.equation)
+    path = _model_table(Fit.path)
 
     def diagnose(self) -> DataFrame:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""

@@ -169,6 +169,9 @@ def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):
     ).items():
         ask = methodcaller(name, *arguments)
         assert ask(fit).columns == ask(expected).column_names
+    for name, options in {"lasso": {"by": "g"}, "ridge": {"penalty": [1, 2]}}.items():
+        fit, expected = both(name, formula, unread, **options)
+        assert fit.path().columns == expected.path().column_names
     fit, expected = both("select_terms", formula, unread, top=2)
     assert fit.glance().columns == expected.glance().column_names
     with pytest.raises(Exception, match="rows were read"):

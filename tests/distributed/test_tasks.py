@@ -78,8 +78,13 @@ BY_STATES = [
     (fastols.ols, "y ~ hinge(x, 0) + cut(z, c(-9, 0, 9)) + offset(a)", {"weights": "1 / w^2"}),
     (fastols.ols, "y ~ C(f, Sum) + ns(z, knots=0, Boundary.knots=c(-2, 2))", {}),
     (fastols.ols, "y ~ x + interaction(f, a)", {}),
+    (fastols.ridge, "y ~ x + z + f", {"penalty": 0.1, "unpenalized": "f[T.c]"}),
+    (fastols.ols, "y ~ x + z + f", {"bounds": {"z": (0, None), "f[T.c]": (-9, 0)}}),
 ]
 BY_ROWS = [
+    (fastols.lasso, "y ~ x + z + f", {}),
+    (fastols.ols, "y ~ center(x) + I(g * z)", {"bounds": {"Intercept": (3.3, None)}}),
+    (fastols.ridge, "y ~ x + z + f", {"penalty": "cv_1se", "folds": "year"}),
     (fastols.ols, "y ~ ns(x, df=3) + bs(z, df=4) + f", {"weights": "1 / w^2"}),
     (fastols.ols, "y ~ x + f", {"vcov": "HC3"}),
     (fastols.ols, ["y ~ x + f", "y ~ z + f"], {"vcov": "cluster:firm", "weights": "w"}),
@@ -129,6 +134,11 @@ def test_questions_about_a_factor(vcov):
     cluster = Cluster(fastols.ols, "y ~ x * f", vcov=vcov)
     for method, argument in [("means", "f"), ("contrasts", "f"), ("anova", 3), ("lines", "x")]:
         cluster.check(method, argument)
+
+
+@pytest.mark.parametrize("penalty", ["cv", [0.1, 0.01]])
+def test_paths(penalty):
+    Cluster(fastols.lasso, "y ~ x + z + f", penalty=penalty).check("path")
 
 
 @pytest.mark.parametrize("options", [{"window": 12}, {"window": "50i", "min_obs": 6}])
