@@ -22,7 +22,8 @@ def joined(spec: Spec, catalogues: Sequence[Catalogue]) -> Catalogue:
     keys, places = number_keys([one.keys for one in catalogues], [None] * len(spec.by))
     by_formula = zip(*(one.parts for one in catalogues), strict=True)
     parts = [_joined(*pair, places) for pair in zip(spec.models, by_formula, strict=True)]
-    return Catalogue(replace(spec, models=()), keys, {}, parts, None)
+    with np.errstate(all="ignore"):  # This replaces what each partition drew from its own models.
+        return Catalogue(replace(spec, models=()), keys, {}, spec.covariance.across(parts), None)
 
 
 def _joined(model: Model, parts: Sequence[Fitted], places: Sequence[Ints]) -> Fitted:

@@ -16,6 +16,7 @@ from fastols.api.options import check_tables
 from fastols.distributed.frames import Frame, beside, by_group, quietly, run
 from fastols.distributed.tasks import Question, RowTasks, StateTasks, pickled, states_are_enough
 from fastols.errors import DataError
+from fastols.estimators.moderated import Moderated
 from fastols.estimators.robust import NeweyWest
 from fastols.estimators.windows import Windows
 from fastols.formula.names import Names as ColumnNames
@@ -140,6 +141,8 @@ class SparkFit:
         self._plan = plan
 
     def _answer(self, question: Question, **how: Any) -> DataFrame:
+        if isinstance(self._plan.spec.covariance, Moderated):
+            raise DataError("Moderated errors draw on all the models. Call collect() first.")
         return self._plan.answer(question, **how)
 
     coef = _model_table(Fit.coef)
@@ -236,6 +239,6 @@ class SparkRollingFit:
         """A row for each input row and coefficient. There is no ``row``, as a frame has no positions."""
         return self._plan.answer(lambda fit, _: fit.tidy(level, terms).drop_columns("row"))
 
-    def augment(self) -> DataFrame:
-        """Each row's ``fitted`` and ``resid`` under its own window's model."""
-        return self._plan.answer(lambda fit, _: fit.augment())
+    def augment(self, keep: Names = None) -> DataFrame:
+        """Each row's ``fitted`` and ``resid`` under its own window's model. ``keep`` copies columns."""
+        return self._plan.answer(lambda fit, _: fit.augment(keep), self._plan.rows(keep))

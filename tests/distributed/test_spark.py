@@ -108,6 +108,7 @@ def test_a_table_reads_its_input_once(spark, frame, vcov):
 def test_windows_follow_order_by(frame):
     fit, expected = both("rolling", "y ~ x", frame, by="g", order_by="t", window=9)
     assert_same_rows(fit.tidy(), expected.tidy().drop_columns("row"))
+    assert fit.augment(keep="id").columns == expected.augment(keep="id").column_names
 
 
 def test_a_collected_fit_saves_and_takes_rows_with_a_new_level(frame, tmp_path):
@@ -188,6 +189,7 @@ def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):
         (lambda on, rows: on.ols("y ~ q", rows), "no column 'q'"),
         (lambda on, rows: on.ols("y ~ x", ROWS), "Expected a Spark frame"),
         (lambda on, rows: on.ols("y ~ x", rows).tidy(0.9, None, "holm"), "collect"),
+        (lambda on, rows: on.ols("y ~ x", rows, by="g", vcov="moderated").coef(), "collect"),
         (lambda on, rows: on.select_terms("y ~ x", rows, top=2).predict(rows), "each place"),
         (lambda on, rows: on.ols("y ~ x", rows, by="g").predict(rows.drop("g")), "no column 'g'"),
         (

@@ -141,7 +141,20 @@ def test_paths(penalty):
     Cluster(fastols.lasso, "y ~ x + z + f", penalty=penalty).check("path")
 
 
-@pytest.mark.parametrize("options", [{"window": 12}, {"window": "50i", "min_obs": 6}])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + scale(z)"])
+def test_what_pools_across_groups_does_so_once_they_are_collected(formula):
+    for vcov, pool in [("moderated", lambda fit: fit), ("classical", methodcaller("shrink", "x"))]:
+        cluster = Cluster(fastols.ols, formula, vcov=vcov)
+        if isinstance(cluster.tasks, StateTasks):
+            whole = cluster.tasks.fit(cluster.pieces, None)
+        else:
+            whole = fastols.Fit(cluster.tasks.unpickled(cluster.answer(pickled)))
+        assert_tables_close(pool(whole).tidy(), pool(cluster.local).tidy(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options", [{"window": 12}, {"halflife": 8, "step": 3}, {"window": "50i", "min_obs": 6}]
+)
 def test_windows(options):
     cluster = Cluster(fastols.rolling, "y ~ x + f", order_by="t", **options)
     for method in ("coef", "glance", "augment"):
