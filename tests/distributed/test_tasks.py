@@ -98,9 +98,10 @@ CALLS = pytest.mark.parametrize(("function", "formula", "options"), BY_STATES + 
 def test_model_tables_are_those_of_all_the_rows(function, formula, options):
     cluster = Cluster(function, formula, **options)
     assert isinstance(cluster.tasks, StateTasks) == ((function, formula, options) in BY_STATES)
-    for method in ("coef", "tidy", "glance", "cov", "anova", "vif", "equation"):
+    tables = dict.fromkeys(("coef", "tidy", "glance", "cov", "vif", "equation"), ())
+    for method, arguments in (tables | {"anova": [2]}).items():
         if not cluster.spec.refusal(method):
-            cluster.check(method)
+            cluster.check(method, *arguments)
 
 
 @pytest.mark.parametrize(("function", "formula", "options"), BY_ROWS)
@@ -168,6 +169,7 @@ def test_windows(options):
         (fastols.ols, {"vcov": "HC1"}),
         (fastols.select_terms, {"force": ["a", "x"], "hierarchy": False}),
         (fastols.rolling, {"window": 20, "order_by": "t"}),
+        (fastols.rolling, {"halflife": 20, "order_by": "t"}),
     ],
 )
 @pytest.mark.parametrize(("other", "is_baseline"), [("b", True), ("almost", False)])
