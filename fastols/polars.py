@@ -109,9 +109,8 @@ def _expression(
 
     # Were it element-wise, Polars would apply later filters first, and feed it a batch at a time.
     rows = pl.struct(_inputs(formula, options), pl.lit(None).alias(_FILLER))
-    return rows.map_batches(on_rows, dtype, is_elementwise=False).alias(
-        names[0] if single else "fit"
-    )
+    name = names[0] if single else "fit"
+    return rows.map_batches(on_rows, dtype, is_elementwise=False).alias(name)
 
 
 def _inputs(formula: str, options: Mapping[str, Any]) -> pl.Expr:

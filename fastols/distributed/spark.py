@@ -113,10 +113,8 @@ class _Plan:
         mixed, schema = pieces, pa.schema([])
         if further is not None:
             frame, names = further
-            mixed, schema = (
-                beside(pieces, frame.select(names), self.spec.by),
-                frame.schema_of(names),
-            )
+            mixed = beside(pieces, frame.select(names), self.spec.by)
+            schema = frame.schema_of(names)
         mixed = mixed.sortWithinPartitions(functions.asc_nulls_last(_PLACE))
         mixed = mixed.withColumn("baselines", baselines.scalar())
         return run(mixed, partial(tasks.answer, question, schema))
