@@ -129,6 +129,12 @@ def test_weights_may_be_an_expression():
     assert_close(found["resid"].to_list(), line(frame, frame["w"].to_numpy() ** -2)[1])
 
 
+def test_effects_are_absorbed():
+    frame = panel().drop_nulls()
+    within = frame.with_columns(pl.col("x", "y") - pl.col("x", "y").mean().over("g"))
+    assert_close(frame.select(fp.augment("y ~ x | g"))["resid"].to_list(), line(within)[1])
+
+
 def test_names_mean_what_they_do_in_a_plain_call():
     names = {"y": "Sales ", "x": "^a.*$", "z": "status", "w": "1 / (w"}
     frame, options = panel().rename(names), {"by": "G", "weights": "1 / (w"}

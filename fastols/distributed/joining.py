@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fastols.estimators.absorbed.effects import BY_MODEL, Effects
+from fastols.estimators.absorbed.levels import Levels
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.spec import Spec
 from fastols.formula.design import Model
 from fastols.groups.index import number_keys
+from fastols.groups.keys import Keys
 from fastols.groups.runs import stable_order
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
@@ -34,8 +37,10 @@ def _joined(model: Model, parts: Sequence[Fitted], places: Sequence[Ints]) -> Fi
         for part, own in zip(parts, places, strict=True)
     ]
     sizes = [part.size for part in parts]
-    names = (one.name for one in fields(Fitted) if one.name not in ("model", "threads"))
+    names = (one.name for one in fields(Fitted) if one.name not in ("model", "threads", "effects"))
     values = {name: _end_to_end([getattr(part, name) for part in parts], sizes) for name in names}
+    if effects := [part.effects for part in parts if part.effects]:
+        values["effects"] = _joined_effects(effects, places)
     whole = replace(parts[0], model=model, **values)
     return whole.take(stable_order(whole.group))
 
@@ -43,6 +48,23 @@ def _joined(model: Model, parts: Sequence[Fitted], places: Sequence[Ints]) -> Fi
 def _count(part: Fitted, name: str) -> Floats:
     """One of ``counts``. Where it overrides a property, a part that has no need to may lack it."""
     return part.counts[name] if name in part.counts else getattr(part, name)
+
+
+def _joined_effects(many: Sequence[Effects], places: Sequence[Ints]) -> Effects:
+    """Each effect's levels from all the parts, end to end. No two parts share a connected part's label."""
+    many = [replace(one, group=own[one.group]) for one, own in zip(many, places, strict=True)]
+    firsts = np.cumsum([0, *(one.table.shape[1] for one in many)], dtype=np.int32)
+    levels, tables, labels = [], [], []
+    for k, like in enumerate(many[0].levels):
+        keys = Keys.concatenate([one.levels[k].keys for one in many])
+        groups = [own[one.levels[k].groups] for one, own in zip(many, places, strict=True)]
+        levels.append(Levels(like.names, keys, np.concatenate(groups, dtype=np.int32)))
+        for one, first in zip(many, firsts, strict=False):
+            tables.append(one.table[:, one.spans[k]])
+            labels.append(one.parts[:, :, one.spans[k]] + first)
+    by_model = {name: np.concatenate([getattr(one, name) for one in many]) for name in BY_MODEL}
+    table = np.ascontiguousarray(np.concatenate(tables, axis=1))
+    return Effects(levels, table, np.concatenate(labels, axis=2), **by_model)
 
 
 def _end_to_end(values: Sequence[Any], sizes: Sequence[int]) -> Any:

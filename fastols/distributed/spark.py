@@ -155,6 +155,7 @@ class SparkFit:
     lines = _model_table(Fit.lines)
     vertex = _model_table(Fit.vertex)
     equation = _model_table(Fit.equation)
+    effects = _model_table(Fit.effects)
     path = _model_table(Fit.path)
 
     def diagnose(self) -> DataFrame:

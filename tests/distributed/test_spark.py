@@ -105,6 +105,11 @@ def test_a_table_reads_its_input_once(spark, frame, vcov):
     assert n_rows.value == len(ROWS)
 
 
+def test_effects_are_absorbed_in_each_group(frame):
+    fit, expected = both("ols", "y ~ x + f | firm + year", frame, by="g")
+    assert_same_rows(fit.effects(), expected.effects())
+
+
 def test_windows_follow_order_by(frame):
     fit, expected = both("rolling", "y ~ x", frame, by="g", order_by="t", window=9)
     assert_same_rows(fit.tidy(), expected.tidy().drop_columns("row"))

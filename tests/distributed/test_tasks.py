@@ -82,6 +82,8 @@ BY_STATES = [
     (fastols.ols, "y ~ x + z + f", {"bounds": {"z": (0, None), "f[T.c]": (-9, 0)}}),
 ]
 BY_ROWS = [
+    (fastols.ols, "each(y, w) ~ x + f | firm", {}),
+    (fastols.ols, "y ~ x + a + almost | firm + year", {"vcov": "cluster:firm", "subset": "g > 0"}),
     (fastols.lasso, "y ~ x + z + f", {}),
     (fastols.ols, "y ~ center(x) + I(g * z)", {"bounds": {"Intercept": (3.3, None)}}),
     (fastols.ridge, "y ~ x + z + f", {"penalty": "cv_1se", "folds": "year"}),
@@ -112,6 +114,9 @@ def test_fits_of_partitions_join_into_the_whole_fit(function, formula, options, 
     for fit in (whole, fastols.load(tmp_path / "model")):
         assert_tables_close(fit.tidy(adjust="holm"), cluster.local.tidy(adjust="holm"))
         assert_tables_close(fit.glance(), cluster.local.glance())
+        if "|" in formula:
+            assert_tables_close(fit.effects(), cluster.local.effects())
+            cluster.check("effects")
         if isinstance(formula, str):
             assert_tables_close(fit.predict(ROWS), cluster.local.predict(ROWS))
 
@@ -142,7 +147,7 @@ def test_paths(penalty):
     Cluster(fastols.lasso, "y ~ x + z + f", penalty=penalty).check("path")
 
 
-@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + scale(z)"])
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + scale(z)", "y ~ x | firm"])
 def test_what_pools_across_groups_does_so_once_they_are_collected(formula):
     for vcov, pool in [("moderated", lambda fit: fit), ("classical", methodcaller("shrink", "x"))]:
         cluster = Cluster(fastols.ols, formula, vcov=vcov)
@@ -179,6 +184,14 @@ def test_a_baseline_must_be_one_in_every_partition(function, options, other, is_
     table = Cluster(function, f"y ~ x + a + {other}", **options).check("coef", prefix="")
     first = table.filter(pc.field("g") == 0)
     assert (first["a"].null_count < len(first)) == is_baseline
+
+
+@pytest.mark.parametrize("formula", ["y ~ scale(x) + f", "y ~ x | firm"])
+def test_shuffled_rows_are_read_again(formula):
+    cluster = Cluster(fastols.ols, formula)
+    assert_same_rows(cluster.answer(lambda fit, _: fit.augment_batches()), cluster.local.augment())
+    if not cluster.spec.refusal("diagnose"):
+        cluster.check("diagnose")
 
 
 def test_an_invalid_group_has_no_say_in_baselines_wherever_its_rows_are():
