@@ -41,7 +41,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Import ``fastols.spark`` at its first use, since PySpark is optional and slow to import."""
-    if name == "spark":
-        return importlib.import_module("fastols.spark")
+    """Import ``fastols.polars`` or ``fastols.spark`` at its first use: their engines are optional."""
+    if name in ("polars", "spark"):
+        return importlib.import_module(f"fastols.{name}")
     raise AttributeError(f"module 'fastols' has no attribute {name!r}")

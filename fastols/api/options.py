@@ -1,5 +1,6 @@
 """The options that the fitting functions share: check them, and open the data that they name."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.util import find_spec
@@ -29,6 +30,14 @@ from fastols.rows.data import Data
 from fastols.rows.levels import least_numeric
 
 By = str | Sequence[str] | None
+
+
+class Part(Source):
+    """Some groups of a larger table, whose factors must be coded as in all of it."""
+
+    @abstractmethod
+    def coded(self, spec: Spec, data: Data) -> Spec:
+        """A call's spec, with the ``models`` of the whole table."""
 
 
 def make_formula(y: str | Sequence[str], x: str | Sequence[str]) -> str:
@@ -147,7 +156,7 @@ def prepare(
         refuse_effects(formulas)
     spec.require(covariance.label)
     _check_types(spec, data)
-    return spec, data
+    return source.coded(spec, data) if isinstance(source, Part) else spec, data
 
 
 def read_subset(subset: str | None, names: Names) -> Node | None:

@@ -115,7 +115,8 @@ def _sliding(spec: Spec, rows: Data, min_obs: int) -> Sliding:
     for call in model.design.learnt:
         raise FormulaError(why_not_learnt(call, "those reach beyond a window"))
     # Rows with a null order gave no levels. They are in no window, so the design need not check.
-    (model,) = build_models(spec.formulas, model.kinds, model.design.levels, spec.weights)
+    (plain,) = build_models(spec.formulas, model.kinds, model.design.levels, spec.weights)
+    model = replace(model, design=plain.design)
     return Sliding(cast(Windows, spec.estimator), model, rows, rows.scan.table, min_obs)
 
 

@@ -4,8 +4,6 @@ The solver drops the last column of each combination, and so gives the others va
 the order of the terms. Predictions use those values; users do not see them.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from fastols.estimators.family import Family
@@ -64,7 +62,10 @@ def hidden_coefficients(
         return absent
     if ((low == 0) | (low == 1))[aliased].any():
         variants = family.numbering[1][suspects] % model.design.n_variants
-        aliased &= ~_baselines(model, family.pool or _pooling(family, model), threads)[variants]
+        if (baselines := model.baselines) is None:
+            pooled = family.pool() if family.pool else pool_states(family, model)
+            baselines = find_baselines(model, pooled, threads)
+        aliased &= ~baselines[variants]
     affected = aliased.any(axis=1)
     suspects, aliased = suspects[affected], aliased[affected]
     hidden = np.zeros(estimate.shape, np.bool_) if absent is None else absent
@@ -82,21 +83,18 @@ def hidden_coefficients(
     return hidden
 
 
-def _pooling(family: Family, model: Model) -> Callable[[], Triangles]:
-    def pool() -> Triangles:
-        """The state of all the groups' rows, in each variant."""
-        states, n_variants = family.plain, model.design.n_variants
-        pooled = Triangles.of_no_rows(n_variants, states.shape)
-        targets: Ints = np.where(states.is_invalid, -1, family.numbering[1] % n_variants)
-        pooled.merge(states, targets)
-        return pooled
-
-    return pool
+def pool_states(family: Family, model: Model) -> Triangles:
+    """The state of all the valid groups' rows, in each variant."""
+    states, n_variants = family.plain, model.design.n_variants
+    pooled = Triangles.of_no_rows(n_variants, states.shape)
+    targets: Ints = np.where(states.is_invalid, -1, family.numbering[1] % n_variants)
+    pooled.merge(states, targets)
+    return pooled
 
 
-def _baselines(model: Model, pool: Callable[[], Triangles], threads: int) -> Flags:
+def find_baselines(model: Model, pooled: Triangles, threads: int) -> Flags:
     """(variants, p): the last of each redundant set of 0/1 columns that sums to one in every row."""
-    pooled, first = pool(), int(model.formula.intercept)
+    first = int(model.formula.intercept)
     columns = [-1, *model.positions[first:]]
     included = np.pad(_is_binary(pooled, columns[1:-1]), ((0, 0), (1, 0)), constant_values=True)
     tolerance = np.broadcast_to(DOUBLE_TOLERANCE, (pooled.size, len(columns)))

@@ -55,9 +55,11 @@ def reduce_formulas(
     data = ready_for_effects(spec, data)
     rereadable = data.source.rereadable
     # Two guesses: that formulas have the same complete rows, and that those hold every level.
-    shared = common_rows or (rereadable and _worth_sharing(spec.formulas, addition))
+    shared = common_rows or (
+        rereadable and not spec.models and _worth_sharing(spec.formulas, addition)
+    )
     sets: Sets = [spec.formulas] if shared else [[formula] for formula in spec.formulas]
-    exact_levels, blocks = False, None
+    exact_levels, blocks = bool(spec.models), None
     while True:
         model_sets = describe_models(spec, data, executor, sets, exact_levels, addition)
         designs = [models[0].design for models in model_sets]
@@ -106,6 +108,8 @@ def describe_models(
 
     The latter are found in one quick pass, and are nearly always the same.
     """
+    if spec.models:
+        return [[model] for model in spec.models]
     factors = [
         list(dict.fromkeys(one for formula in own for one in find_factors(formula, data.kinds)))
         for own in sets

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastols.errors import DataError
 from fastols.estimators.absorbed.refusals import refusal_of_effects
+from fastols.formula.design import Model
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.io.scans import Source, Wanted
@@ -42,6 +43,7 @@ class Spec:
     tables: str | None = (
         None  # The container, if the caller chose it. Predictions then take it too.
     )
+    models: Sequence[Model] = ()  # Each formula's, if they come from more rows than these.
 
     @property
     def required(self) -> list[str]:

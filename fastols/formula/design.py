@@ -118,6 +118,7 @@ class Model:
     terms: tuple[CodedTerm, ...]
     coefficients: tuple[Coefficient, ...]
     kinds: Kinds
+    baselines: np.ndarray | None = None  # As ``aliasing`` finds them, if it did so in more rows.
 
     @cached_property
     def names(self) -> list[str]:
