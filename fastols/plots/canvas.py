@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fastols.errors import DataError
 from fastols.formula.design import MICROSECONDS_A_DAY
 from fastols.io.printing import show
 from fastols.kernels.compiler import Floats
@@ -37,6 +38,16 @@ class Band(NamedTuple):
     y: Floats
     low: Floats
     high: Floats
+
+
+class Request(NamedTuple):
+    """The terms that a plot is asked for, and the caller's axes to draw it in."""
+
+    terms: Sequence[str] | None = None
+    ax: Axes | None = None
+
+
+WHOLE = Request()
 
 
 class NotebookFigure(Figure):
@@ -83,8 +94,17 @@ def grid_width(columns: int) -> float:
     return max(6.8, _PANEL_WIDTH * columns)
 
 
-def panels(title: str, count: int, height: float, note: str = "") -> tuple[Figure, list[Axes]]:
-    """A figure with ``count`` axes, each ``height`` inches high, three to a row."""
+def panels(
+    title: str, count: int, height: float, note: str = "", ax: Axes | None = None
+) -> tuple[Figure, list[Axes]]:
+    """A figure with ``count`` axes, each ``height`` inches high, three to a row; or ``ax`` in its own."""
+    if ax is not None:
+        if count > 1:
+            raise DataError(
+                f"ax= holds one panel, and this plot has {count}. Ask for one, with terms=, "
+                "filter() or a kind such as 'cooks', or leave out ax=."
+            )
+        return cast(Figure, ax.figure.figure), [ax]
     rows, columns = grid_shape(count)
     figure = new_figure(title, grid_width(columns), 0.5 + height * rows, note)
     return figure, [styled(figure.add_subplot(rows, columns, k + 1)) for k in range(count)]
@@ -152,7 +172,7 @@ def colours_of(codes: np.ndarray) -> np.ndarray:
     return np.array([*COLOURS, "#bbbbbb"])[codes]
 
 
-def add_legend(figure: Figure, title: str, names: Sequence[str]) -> None:
+def add_legend(owner: Figure | Axes, title: str, names: Sequence[str]) -> None:
     """Name the colours, if there are names.
 
     They are passed outright, since an artist's own label is dropped if it starts with _.
@@ -160,11 +180,11 @@ def add_legend(figure: Figure, title: str, names: Sequence[str]) -> None:
     if not names:
         return
     handles = [Line2D([], [], color=colour, marker="o") for colour in COLOURS[: len(names)]]
-    figure.legend(
+    owner.legend(
         handles,
-        [label(name, 30) for name in names],
+        [_wrapped(name, 30, 3) for name in names],
         title=label(title, 30),
-        loc="outside right center",
+        loc="best" if isinstance(owner, Axes) else "outside right center",
         frameon=False,
         fontsize=8,
         title_fontsize=9,

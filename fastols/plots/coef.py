@@ -9,65 +9,120 @@ from matplotlib.figure import Figure
 from fastols.errors import DataError
 from fastols.kernels.compiler import Floats
 from fastols.plots import canvas
-from fastols.plots.canvas import ACCENT, GUIDE, MAIN, MOST_PANELS, first_of, label, name_axes
-from fastols.plots.models import INTERVAL_COLUMNS, INTERVALS_NOTE, ManyModels, OneModel, numbers
+from fastols.plots.canvas import (
+    ACCENT,
+    GUIDE,
+    MAIN,
+    MOST_PANELS,
+    WHOLE,
+    Request,
+    first_of,
+    label,
+    name_axes,
+)
+from fastols.plots.models import (
+    INTERVAL_COLUMNS,
+    INTERVALS_NOTE,
+    NO_ESTIMATES,
+    ManyModels,
+    Models,
+    OneModel,
+    numbers,
+)
 from fastols.plots.thinning import box, histogram
 
 _MOST_LISTED = 40
 _FAR_OUT = 3.0  # In interquartile ranges.
-_NO_ESTIMATES = "No model has estimates to plot. The status column of glance() says why."
+_WIDEST_RATIO = 20.0  # Of the coefficients that share a scale.
 
 
-def plot_coef(model: OneModel) -> Figure:
-    """One model's estimates, with their intervals."""
-    tidy = model.tidy
-    if not np.isfinite(numbers(tidy, "estimate")).any():
-        raise DataError(_NO_ESTIMATES)
-    if model.formula.intercept and tidy.num_rows > 1:
-        tidy = tidy.slice(1)  # On the one axis, the intercept would dwarf the rest.
-    shown, note = tidy.slice(0, _MOST_LISTED), first_of(_MOST_LISTED, tidy.num_rows, "coefficients")
-    panel = [numbers(shown, name) for name in INTERVAL_COLUMNS]
-    return _plot_intervals(model.title, {"": panel}, shown["term"].to_pylist(), note)
-
-
-def plot_coef_across(models: ManyModels) -> Figure:
-    """A panel for each coefficient, with its estimates across the models."""
-    terms = list(models.terms)
-    if not terms:
-        raise DataError(_NO_ESTIMATES)
-    shown, note = terms[:MOST_PANELS], first_of(MOST_PANELS, len(terms), "coefficients")
-    if len(models) > _MOST_LISTED:
-        return plot_distributions(models, {term: models.by_model(term) for term in shown}, note)
-    panels = {term: [models.by_model(term, name) for name in INTERVAL_COLUMNS] for term in shown}
-    return _plot_intervals(models.title, panels, list(map(models.name, range(len(models)))), note)
-
-
-def _plot_intervals(
-    title: str, panels: Mapping[str, Sequence[Floats]], names: Sequence[str], note: str
-) -> Figure:
-    """Each panel has an estimate, a lower limit and an upper limit for each name."""
-    height, places = 1.2 + 0.2 * len(names), np.arange(len(names))
-    figure, all_axes = canvas.panels(title, len(panels), height, INTERVALS_NOTE + note)
-    _, columns = canvas.grid_shape(len(panels))
-    for place, (term, (estimate, low, high)) in enumerate(panels.items()):
-        axes = all_axes[place]
-        axes.hlines(places, low, high, color=MAIN)
-        axes.plot(estimate, places, "o", color=MAIN, markersize=4)
-        axes.axvline(0, **GUIDE)
-        axes.grid(axis="y", color="#eeeeee")
-        axes.set_axisbelow(True)
-        canvas.list_names(axes, names)
-        axes.tick_params(labelleft=place % columns == 0)
-        name_axes(axes, term)
-        if np.isnan(estimate).all():
-            canvas.say_empty(axes)
+def plot_coef(model: OneModel, request: Request = WHOLE) -> Figure:
+    """One model's estimates, with their intervals and their values in figures."""
+    tidy, picked = model.tidy, model.pick(request.terms)
+    names = tidy["term"].to_pylist()
+    # The intercept is seldom of interest, and is drawn only if it is asked for or alone.
+    picked = picked or names[model.formula.intercept and len(names) > 1 :]
+    rows = [names.index(name) for name in picked if name in names]
+    values = np.array([numbers(tidy, name)[rows[:_MOST_LISTED]] for name in INTERVAL_COLUMNS])
+    if not np.isfinite(numbers(tidy, "estimate")).any() or not rows:
+        raise DataError(NO_ESTIMATES)
+    note = _note(model) + first_of(_MOST_LISTED, len(rows), "coefficients")
+    height = 1.2 + 0.25 * values.shape[1]
+    figure, (axes,) = canvas.panels(model.title, 1, height, note, request.ax)
+    reach = np.fmax.reduce(np.abs(values))
+    sizes = reach[reach > 0]
+    apart = len(sizes) > 0 and sizes.max() > _WIDEST_RATIO * sizes.min()
+    drawn = values / np.where(reach > 0, reach, 1.0) if apart else values
+    _draw_intervals(axes, drawn, [names[row] for row in rows[:_MOST_LISTED]])
+    if apart:
+        axes.set_xticks([0])
+        name_axes(axes, x="Each coefficient on its own scale")
+    figures = axes.secondary_yaxis("right")
+    figures.set_ticks(range(len(reach)), [_in_figures(*one) for one in values.T], fontsize=8)
+    figures.tick_params(length=0)
+    figures.spines["right"].set_visible(False)
     return figure
 
 
+def _in_figures(estimate: float, low: float, high: float) -> str:
+    interval = f"  ({low:.4g} to {high:.4g})" * bool(np.isfinite(low))
+    return "not estimated" if np.isnan(estimate) else f"{estimate:.4g}{interval}"
+
+
+def _note(models: Models) -> str:
+    return "Estimates." if models.catalogue.spec.refusal("confidence") else INTERVALS_NOTE
+
+
+def plot_coef_across(models: ManyModels, request: Request = WHOLE) -> Figure:
+    """A panel for each coefficient, with its estimates across the models."""
+    terms = [term for term in models.pick(request.terms) or models.terms if term in models.terms]
+    if not terms:
+        raise DataError(NO_ESTIMATES)
+    shown, note = terms[:MOST_PANELS], first_of(MOST_PANELS, len(terms), "coefficients")
+    if len(models) > _MOST_LISTED:
+        estimates = {term: models.by_model(term) for term in shown}
+        return plot_distributions(models, estimates, note, request.ax)
+    names, (_, columns) = list(map(models.name, range(len(models)))), canvas.grid_shape(len(shown))
+    pooled = "raw_estimate" in models.tidy.column_names
+    note = _note(models) + " Rings are the raw estimates, before pooling." * pooled + note
+    height = 1.2 + 0.2 * len(names)
+    figure, all_axes = canvas.panels(models.title, len(shown), height, note, request.ax)
+    for place, (axes, term) in enumerate(zip(all_axes, shown, strict=True)):
+        values = np.array([models.by_model(term, name) for name in INTERVAL_COLUMNS])
+        _draw_intervals(axes, values, names)
+        if pooled:
+            raw = models.by_model(term, "raw_estimate")
+            axes.plot(raw, range(len(raw)), "o", color=ACCENT, markersize=5, fillstyle="none")
+        axes.tick_params(labelleft=place % columns == 0)
+        name_axes(axes, term)
+    return figure
+
+
+def _draw_intervals(axes: Axes, values: Floats, names: Sequence[str]) -> None:
+    """``values`` has the estimate, the lower limit and the upper limit of each name."""
+    (estimate, low, high), places = values, np.arange(len(names))
+    axes.hlines(places, low, high, color=MAIN)
+    axes.plot(estimate, places, "o", color=MAIN, markersize=4)
+    axes.axvline(0, **GUIDE)
+    axes.grid(axis="y", color="#eeeeee")
+    axes.set_axisbelow(True)
+    canvas.list_names(axes, names)
+    if np.isnan(estimate).all():
+        canvas.say_empty(axes)
+
+
 def plot_distributions(
-    models: ManyModels, statistics: Mapping[str, Floats], note: str = ""
+    models: ManyModels, statistics: Mapping[str, Floats], note: str = "", ax: Axes | None = None
 ) -> Figure:
-    """For each statistic, a histogram of its bulk over a strip that reaches its farthest outlier."""
+    """For each statistic, a histogram of its bulk over a strip that reaches its farthest outlier.
+
+    In the caller's ``ax`` there is room for the histogram alone.
+    """
+    if ax is not None:
+        figure, _ = canvas.panels(models.title, len(statistics), 0, ax=ax)
+        ((title, values),) = statistics.items()
+        _draw_bulk(ax, title, values)
+        return figure
     about = (
         f"Across {len(models):,} models. A histogram has the bulk and its median; "
         "the strip below it has the whole range."
@@ -79,19 +134,23 @@ def plot_distributions(
     for place, (title, values) in enumerate(statistics.items()):
         row, column = divmod(place, columns)
         bulk, whole = (canvas.styled(figure.add_subplot(grid[2 * row + k, column])) for k in (0, 1))
-        _draw_distribution(bulk, whole, models, values)
-        name_axes(bulk, title, y="Models")
+        _draw_bulk(bulk, title, values)
+        _draw_range(whole, models, values)
     return figure
 
 
-def _draw_distribution(bulk: Axes, whole: Axes, models: ManyModels, values: Floats) -> None:
+def _draw_bulk(axes: Axes, title: str, values: Floats) -> None:
+    tukey = box(values[np.isfinite(values)], _FAR_OUT)
+    inside = values[(values >= tukey["whislo"]) & (values <= tukey["whishi"])]
+    axes.stairs(*histogram(inside), fill=True, color=MAIN, alpha=0.55)
+    axes.axvline(tukey["med"], color=ACCENT)
+    name_axes(axes, title, y="Models")
+
+
+def _draw_range(whole: Axes, models: ManyModels, values: Floats) -> None:
     known = values[np.isfinite(values)]
     low, high, tukey = known.min(), known.max(), box(known, _FAR_OUT)
-    inside = known[(known >= tukey["whislo"]) & (known <= tukey["whishi"])]
     lowest, highest = (models.name(int(find(values))) for find in (np.nanargmin, np.nanargmax))
-
-    bulk.stairs(*histogram(inside), fill=True, color=MAIN, alpha=0.55)
-    bulk.axvline(tukey["med"], color=ACCENT)
     whole.hlines([0, 0], [low, tukey["q1"]], [high, tukey["q3"]], color=MAIN, linewidth=[0.6, 6])
     whole.plot(tukey["fliers"], np.zeros(len(tukey["fliers"])), "|", color=MAIN)
     whole.plot([low, tukey["med"], high], [0, 0, 0], "o", color=ACCENT, markersize=3.5)

@@ -12,49 +12,54 @@ from scipy import special
 from fastols.errors import DataError
 from fastols.kernels.compiler import Floats, Ints
 from fastols.plots import canvas
-from fastols.plots.canvas import ACCENT, GREY, GUIDE, MAIN, label, name_axes
+from fastols.plots.canvas import ACCENT, GREY, GUIDE, MAIN, WHOLE, Request, label, name_axes
 from fastols.plots.models import OneModel
 from fastols.plots.thinning import MOST_POINTS, histogram, smooth, visible
 
 _NAMED_ROWS = 3
+_OF_INFLUENCE = ("leverage", "cooks")
 _COOKS_CONTOURS = (0.5, 1.0)
 _STANDARDISED = "Standardised residual"
 _TREND: dict[str, Any] = {"color": ACCENT, "linewidth": 1.4}
 _Names = Mapping[int, str]  # Of the most influential rows, by their place among the usable ones.
 
 
-def plot_diagnostics(model: OneModel) -> Figure:
-    """Five panels like those of R's ``plot.lm``, and a histogram of the residuals."""
+def plot_diagnostics(model: OneModel, request: Request = WHOLE, only: str | None = None) -> Figure:
+    """Those of the ``PANELS`` that the kind of fit allows, or ``only`` one."""
+    spec = model.catalogue.spec
+    if only in _OF_INFLUENCE:
+        spec.require("cooks_d")
+    served = [name for name in PANELS if not (name in _OF_INFLUENCE and spec.refusal("cooks_d"))]
+    shown = [only] if only else served
     model.require_estimates()
     if not model.has_residuals:
         raise DataError(
             f"This model has no residuals to diagnose: its status is {model.status}. "
             "Use plot('fit')."
         )
-    figure, all_axes = canvas.panels(model.title, 6, 3.1, _note(model))
-    *scatters, last = all_axes
+    height = 4.0 if only else 3.1
+    figure, all_axes = canvas.panels(model.title, len(shown), height, _note(model), request.ax)
     names = _most_influential(model)
-    panels = _draw_residuals, _draw_qq, _draw_scale_location, _draw_leverage, _draw_cooks
-    for draw, axes in zip(panels, scatters, strict=True):
-        draw(axes, model, names)
-    _draw_histogram(last, model)
+    for name, axes in zip(shown, all_axes, strict=True):
+        PANELS[name](axes, model, names)
     return figure
 
 
 def _note(model: OneModel) -> str:
-    standardised = model.rows["std_resid"]
     note = "The rows with the largest Cook's distance are named."
-    if undefined := np.isnan(standardised).sum():
+    if "cooks_d" not in model.rows:
+        note = "The largest residuals are named. Standardising takes no account of leverage."
+    if undefined := np.isnan(model.standardised).sum():
         note += f" Rows of leverage 1 ({undefined:,}) have no standardised residual."
-    if len(standardised) > MOST_POINTS:
-        note += f" The {len(standardised):,} points are thinned where they crowd."
+    if len(model.standardised) > MOST_POINTS:
+        note += f" The {len(model.standardised):,} points are thinned where they crowd."
     return note
 
 
 def _most_influential(model: OneModel) -> _Names:
-    cooks = model.rows["cooks_d"]
-    worst = np.argsort(-cooks)[:_NAMED_ROWS]
-    return {row: model.row_name(row) for row in worst[np.isfinite(cooks[worst])]}
+    sizes = model.rows.get("cooks_d", np.abs(model.standardised))
+    worst = np.argsort(-sizes)[:_NAMED_ROWS]
+    return {row: model.row_name(row) for row in worst[np.isfinite(sizes[worst])]}
 
 
 def _normal_scores(values: Floats) -> Floats:
@@ -74,8 +79,7 @@ def _quartile_line(values: Floats) -> tuple[Floats, Floats]:
 
 
 def _draw_residuals(axes: Axes, model: OneModel, names: _Names) -> None:
-    rows = model.rows
-    resid = rows["resid"] * np.sqrt(rows["weight"])
+    rows, resid = model.rows, model.weighted_residuals
     _scatter(axes, rows["fitted"], resid, names)
     axes.plot(*smooth(rows["fitted"], resid), **_TREND)
     axes.axhline(0, **GUIDE)
@@ -84,27 +88,27 @@ def _draw_residuals(axes: Axes, model: OneModel, names: _Names) -> None:
 
 
 def _draw_qq(axes: Axes, model: OneModel, names: _Names) -> None:
-    standardised = model.rows["std_resid"]
+    standardised = model.standardised
     _scatter(axes, _normal_scores(standardised), standardised, names)
     axes.plot(*_quartile_line(standardised), **_TREND)
     name_axes(axes, "Normal Q-Q", "Normal quantile", _STANDARDISED)
 
 
 def _draw_scale_location(axes: Axes, model: OneModel, names: _Names) -> None:
-    fitted, scale = model.rows["fitted"], np.sqrt(np.abs(model.rows["std_resid"]))
+    fitted, scale = model.rows["fitted"], np.sqrt(np.abs(model.standardised))
     _scatter(axes, fitted, scale, names)
     axes.plot(*smooth(fitted, scale), **_TREND)
     name_axes(axes, "Scale-location", "Fitted value", "√|standardised residual|")
 
 
 def _draw_leverage(axes: Axes, model: OneModel, names: _Names) -> None:
-    """With contours of Cook's distance, which is r²·h / (rank·(1 − h))."""
-    leverage, standardised = model.rows["leverage"], model.rows["std_resid"]
+    """With contours of Cook's distance, which is r²·h / (Σh·(1 − h))."""
+    leverage, standardised = model.rows["leverage"], model.standardised
     axes.update_datalim([(0, 0)])
     _scatter(axes, leverage, standardised, names)
     h = np.linspace(0.01, 1, 100) * leverage[np.isfinite(standardised)].max()
     for distance, sign in product(_COOKS_CONTOURS, (1, -1)):
-        r = sign * np.sqrt(distance * model.fitted.rank[0] * (1 - h) / h)
+        r = sign * np.sqrt(distance * leverage.sum() * (1 - h) / h)
         axes.plot(h, r, **GUIDE)
         name = f"Cook's {distance:g}"
         axes.annotate(name, (h[-1], r[-1]), ha="right", va="bottom", fontsize=7, color=GREY)
@@ -119,9 +123,9 @@ def _draw_cooks(axes: Axes, model: OneModel, names: _Names) -> None:
     name_axes(axes, "Cook's distance", "Row", "Cook's distance")
 
 
-def _draw_histogram(axes: Axes, model: OneModel) -> None:
+def _draw_histogram(axes: Axes, model: OneModel, names: _Names) -> None:
     """With the counts to expect of a standard normal."""
-    standardised = model.rows["std_resid"]
+    standardised = model.standardised
     counts, edges = histogram(standardised[np.isfinite(standardised)])
     x, half_bin = np.linspace(max(edges[0], -5), min(edges[-1], 5), 200), (edges[1] - edges[0]) / 2
     shares = special.ndtr(x + half_bin) - special.ndtr(x - half_bin)
@@ -151,3 +155,14 @@ def _name_rows(axes: Axes, x: Floats, y: Floats, names: _Names) -> None:
         name, point = label(names[row], 20), (x[row], y[row])
         axes.plot(*point, "o", color=ACCENT, markersize=3.5)
         axes.annotate(name, point, (offset, lift), textcoords="offset points", ha=side, fontsize=8)
+
+
+# The first five are like those of R's ``plot.lm``.
+PANELS = {
+    "residuals": _draw_residuals,
+    "qq": _draw_qq,
+    "scale_location": _draw_scale_location,
+    "leverage": _draw_leverage,
+    "cooks": _draw_cooks,
+    "histogram": _draw_histogram,
+}

@@ -1,161 +1,207 @@
-"""The fit plot: one model's rows, with its curves, its surface or its means."""
+"""The fit plot: the rows of one model or of a few, with their curves, surface or means."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastols.errors import DataError
-from fastols.formula.design import Input, level_label
+from fastols.errors import DataError, shorten, suggest
 from fastols.formula.syntax import Node
-from fastols.inference.coefficients import errors_of
-from fastols.inference.curves import evaluate_at
-from fastols.inference.distributions import t_quantile
-from fastols.kernels.compiler import Floats, Ints
-from fastols.plots import canvas
-from fastols.plots.canvas import ACCENT, COLOURS, MAIN, MOST_PANELS, Band, label, name_axes, on_axis
-from fastols.plots.models import LEVEL, OneModel
+from fastols.plots import canvas, curves
+from fastols.plots.canvas import (
+    ACCENT,
+    COLOURS,
+    GREY,
+    MAIN,
+    MOST_PANELS,
+    WHOLE,
+    Request,
+    label,
+    name_axes,
+    on_axis,
+)
+from fastols.plots.curves import Levels
+from fastols.plots.models import LEVEL, ManyModels, OneModel
 from fastols.plots.thinning import visible
+from fastols.results.singles import singles
 
-_CURVE_POINTS, _MESH_POINTS, _MOST_STRIPS = 80, 25, 40
+_MESH_POINTS, _MOST_STRIPS = 25, 40
+_BANDS = f"Bands are {LEVEL:.0%} confidence intervals."
+_BARS = f"Bars are {LEVEL:.0%} confidence intervals of the fitted values."
+_AT_MEANS = " Any other predictors stand at their means."
+_PARTIAL = " A point is its curve plus its residual."
+_ABSORBED = " The effects are taken out, and heights are measured from the fit at the means."
+_TOO_MANY = (
+    f"plot('fit') draws up to {MOST_PANELS} panels, with up to {len(COLOURS)} formulas in each, "
+    "and this Fit has {:,} models. Choose some with filter(), or use plot('coef')."
+)
 
 
-class _Levels(NamedTuple):
-    """The commonest combinations of the factors' levels."""
+class _Panel(NamedTuple):
+    """Some models of one group and response, each with its node for the horizontal axis."""
 
-    of_rows: Ints  # -1 for a rarer one.
-    examples: Ints  # A row of each.
     title: str
-    names: list[str]  # Empty if the model has no factors.
-    note: str
+    models: list[tuple[OneModel, Node | None]]
 
 
-def plot_fit(model: OneModel) -> Figure:
+def plot_fit(model: OneModel, request: Request = WHOLE) -> Figure:
     """The rows and the fit, in the form that suits the model's predictors."""
     model.require_estimates()
-    if not model.predictors:
-        return _plot_means(model)
-    dated = any(canvas.is_dated(model.type_of(x)) for x in model.predictors)
-    if len(model.predictors) == 2 and not model.factors and not dated:
+    chosen = [_predictors(model)[name] for name in _checked([model], request.terms)]
+    dated = any(canvas.is_dated(model.type_of(x)) for x in chosen)
+    plain = not (dated or model.factors or model.conditions or model.formula.offsets)
+    if len(chosen) == 2 and plain and request == WHOLE and not model.formula.effects:
         return _plot_surface(model)
-    return _plot_curves(model)
+    panels = [_Panel("", [(model, x)]) for x in chosen[:MOST_PANELS] or [None]]
+    note = canvas.first_of(MOST_PANELS, len(chosen), "predictors")
+    return _plot_panels(model.title, panels, note, request.ax)
 
 
-def _find_levels(model: OneModel, most: int) -> _Levels:
-    rows, factors, levels = model.rows, model.factors, model.design.levels
-    cells = np.zeros(len(rows["row"]), np.int64)
-    for factor in factors:
-        cells = np.unique(cells * len(levels[factor]) + rows[factor], return_inverse=True)[1]
-    counts = np.bincount(cells)
-    common = np.sort(np.argsort(-counts, kind="stable")[:most])
-    place, example = np.full(len(counts), -1), np.empty(len(counts), np.int64)
-    place[common], example[cells] = np.arange(len(common)), np.arange(len(cells))
-    names = [
-        ", ".join(level_label(levels[factor][int(rows[factor][row])]) for factor in factors)
-        for row in example[common]
-    ]
-    title = ", ".join(factor.label for factor in factors)
-    note = f" The {most} commonest of {len(counts):,} levels." * (len(counts) > most)
-    return _Levels(place[cells], example[common], title, names if factors else [], note)
+def plot_fits(many: ManyModels, request: Request = WHOLE) -> Figure:
+    """A panel for each group, response and predictor, in which its models are overlaid."""
+    groups = np.unique(np.concatenate([part.group for part in many.catalogue.parts]))
+    if len(groups) > MOST_PANELS or len(many) > MOST_PANELS * len(COLOURS):
+        raise DataError(_TOO_MANY.format(len(many)))
+    models = [one for one in map(OneModel, singles(many.catalogue)) if one.has_estimates]
+    many.require_estimates()
+    names, panels = _checked(models, request.terms), dict[Any, _Panel]()
+    for model in models:
+        own = _predictors(model)
+        chosen: list[Any] = [name for name in names if name in own]
+        for name in chosen if request.terms else chosen[:1] or [None]:
+            key = model.fitted.group[0], model.response, name
+            panel = panels.setdefault(key, _Panel(model.group_name, []))
+            panel.models.append((model, own.get(name)))
+    if len(panels) > MOST_PANELS or any(len(one.models) > len(COLOURS) for one in panels.values()):
+        raise DataError(_TOO_MANY.format(len(many)))
+    failed = len(many) - len(models)
+    note = f" Models with no estimates ({failed}) are left out." * bool(failed)
+    return _plot_panels(many.title, list(panels.values()), note, request.ax)
 
 
-def _evaluate(model: OneModel, like: Ints, given: Mapping[Input, Floats]) -> tuple[Floats, Floats]:
-    """The model's value and the half-width of its band, with the factors as in the rows ``like``."""
-    fitted = model.fitted
-    at = dict(given)
-    at.update((factor, model.rows[factor][like]) for factor in fitted.model.factors)
-    try:
-        points = evaluate_at(fitted, {name: values[None, :] for name, values in at.items()})
-    except DataError as error:
-        raise DataError(
-            f"The fit cannot be drawn between its rows. {error} "
-            "Make a condition such as g == 'a' a factor of its own, outside any arithmetic."
-        ) from None
-    half_width = errors_of(fitted, points.loadings)[0] * t_quantile(LEVEL, fitted.df_test)
-    return np.where(np.isfinite(points.fitted[0]), points.fitted[0], np.nan), half_width
+def _predictors(model: OneModel) -> dict[str, Node]:
+    return {model.resolved(node).label: node for node in model.predictors}
 
 
-def _observed(model: OneModel) -> Floats:
-    return model.rows["fitted"] + model.rows["resid"]
+def _checked(models: Sequence[OneModel], terms: Sequence[str] | None) -> Sequence[str]:
+    """The predictors that were asked for, or else all, with those of the most models first."""
+    counts = Counter(name for model in models for name in _predictors(model))
+    for name in terms or ():
+        if name not in counts:
+            raise DataError(
+                f"The fit is drawn along a numeric column of the formula, and {shorten(name)} is "
+                f"not one. {suggest(str(name), list(counts))}"
+            )
+    return terms or [name for name, _ in counts.most_common()]
 
 
-def _band(model: OneModel, predictor: Node, levels: _Levels, level: int) -> Band:
-    """One level's curve, over the values that the predictor takes at that level."""
-    own = model.rows[predictor][levels.of_rows == level]
-    # The quantiles follow a curve that turns where the rows crowd, as a logarithm does.
-    shares = np.linspace(0, 1, _CURVE_POINTS)
-    grid = np.union1d(np.linspace(own.min(), own.max(), len(shares)), np.quantile(own, shares))
-    y, half_width = _evaluate(model, levels.examples[[level]], {predictor: grid})
-    return Band(on_axis(grid, model.type_of(predictor)), y, y - half_width, y + half_width)
-
-
-def _points(model: OneModel, predictor: Node) -> tuple[Ints, Floats]:
-    """The rows to draw, with their responses or, among several predictors, partial residuals."""
-    x, resid = model.rows[predictor], model.rows["resid"]
-    if len(model.predictors) == 1:
-        y = _observed(model)
-        shown = visible(x, y)
-        return shown, y[shown]
-    shown = visible(x, resid)
-    return shown, _evaluate(model, shown, {predictor: x[shown]})[0] + resid[shown]
-
-
-def _plot_curves(model: OneModel) -> Figure:
-    """A panel for each numeric predictor, with a curve for each level."""
-    levels, predictors = _find_levels(model, len(COLOURS)), model.predictors[:MOST_PANELS]
-    note = f"Bands are {LEVEL:.0%} confidence intervals.{levels.note}"
-    y_name, height = model.response.label, 4.0
-    if len(predictors) > 1:
-        note += (
-            " The other predictors stand at their means; a point is its curve plus its residual."
-        )
-        y_name, height = f"{y_name}, adjusted", 3.1
-    note += canvas.first_of(MOST_PANELS, len(model.predictors), "predictors")
-    figure, all_axes = canvas.panels(model.title, len(predictors), height, note)
-    for axes, predictor in zip(all_axes, predictors, strict=True):
-        _draw_curves(axes, model, predictor, levels)
-        name_axes(axes, x=model.resolved(predictor).label, y=y_name)
-    canvas.add_legend(figure, levels.title, levels.names)
+def _plot_panels(title: str, panels: Sequence[_Panel], note: str, ax: Axes | None) -> Figure:
+    """Colours tell overlaid models apart or, if there are none, levels."""
+    drawn = [pair for panel in panels for pair in panel.models]
+    overlaid = any(len(panel.models) > 1 for panel in panels)
+    levels = {
+        id(one): curves.find_levels(one, len(COLOURS) if x else _MOST_STRIPS) for one, x in drawn
+    }
+    lined = [levels[id(one)] for one, x in drawn if x]
+    if overlaid:
+        legend, names = "", [one.rival_name for one, _ in drawn]
+    else:
+        legend = next((own.title for own in lined if own.title), "")
+        names = [name for own in lined for name in own.names]
+    palette = dict(zip(dict.fromkeys(names), COLOURS, strict=False))
+    strips = max((len(levels[id(one)].names) for one, x in drawn if not x), default=0)
+    height = max(1 + 0.3 * strips, 2.6 if not lined else 4.0 if len(panels) == 1 else 3.0)
+    note = _note(drawn, overlaid) + max((own.note for own in levels.values()), key=len) + note
+    figure, all_axes = canvas.panels(title, len(panels), height, note.strip(), ax)
+    for axes, panel in zip(all_axes, panels, strict=True):
+        for place, (model, x) in enumerate(panel.models):
+            colour = palette.get(model.rival_name, GREY) if overlaid else None
+            if x is None:
+                _draw_means(axes, model, levels[id(model)], colour or ACCENT)
+                continue
+            if not place:
+                _draw_points(axes, model, x, levels[id(model)], None if overlaid else palette)
+            _draw_curves(axes, model, x, levels[id(model)], colour or palette)
+        axes.set_title(label(panel.title), fontsize=10)
+    _share_limits(all_axes)
+    canvas.add_legend(ax or figure, legend, list(palette))
     return figure
 
 
-def _draw_curves(axes: Axes, model: OneModel, predictor: Node, levels: _Levels) -> None:
-    kind, (shown, y) = model.type_of(predictor), _points(model, predictor)
-    x = on_axis(model.rows[predictor][shown], kind)
-    axes.scatter(x, y, c=canvas.colours_of(levels.of_rows[shown]), **canvas.dots(len(shown)))
-    for level, colour in enumerate(COLOURS[: len(levels.names)] or [ACCENT]):
-        band = _band(model, predictor, levels, level)
-        axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
-        axes.plot(band.x, band.y, color=colour, marker="o" if len(band.x) == 1 else "")
+def _note(drawn: Sequence[tuple[OneModel, Node | None]], overlaid: bool) -> str:
+    lined = [model for model, x in drawn if x]
+    note = _BARS if not lined else "" if overlaid else _BANDS
+    note *= not drawn[0][0].catalogue.spec.refusal("confidence")
+    if any(map(curves.is_adjusted, lined)):
+        note += _AT_MEANS + _PARTIAL * (not overlaid)
+    return note + _ABSORBED * any(model.formula.effects for model, _ in drawn)
+
+
+def _share_limits(all_axes: Sequence[Axes]) -> None:
+    """Panels of the same two things get the same limits, so that their slopes can be compared."""
+    alike: dict[tuple[str, str], list[Axes]] = {}
+    for axes in all_axes:
+        alike.setdefault((axes.get_xlabel(), axes.get_ylabel()), []).append(axes)
+    for same in (same for same in alike.values() if len(same) > 1):
+        limits = np.array([(axes.get_xlim(), axes.get_ylim()) for axes in same])
+        x, y = np.column_stack([limits.min(axis=(0, 2)), limits.max(axis=(0, 2))])
+        for axes in same:
+            axes.set_xlim(*x)
+            if not axes.yaxis_inverted():  # Else it lists levels.
+                axes.set_ylim(*y)
+
+
+def _draw_points(
+    axes: Axes, model: OneModel, x: Node, levels: Levels, palette: Mapping[str, str] | None
+) -> None:
+    """Overlaid models have no ``palette``, and share the plain responses, in grey."""
+    adjusted = curves.is_adjusted(model) if palette is not None else bool(model.formula.effects)
+    kind, (shown, y) = model.type_of(x), curves.points(model, x, adjusted)
+    colours = np.array([*((palette or {}).get(name, GREY) for name in levels.names), "#bbbbbb"])
+    plain = GREY if palette is None else None if levels.names else MAIN
+    at = on_axis(model.rows[x][shown], kind)
+    axes.scatter(at, y, c=plain or colours[levels.of_rows[shown]], **canvas.dots(len(shown)))
     canvas.tick_dates(axes.xaxis, kind)
+    name_axes(axes, x=model.resolved(x).label, y=model.response.label + ", adjusted" * adjusted)
 
 
-def _plot_means(model: OneModel) -> Figure:
+def _draw_curves(
+    axes: Axes, model: OneModel, x: Node, levels: Levels, colours: Mapping[str, str] | str
+) -> None:
+    """With a colour and a band for each level or, among overlaid models, one colour and no bands."""
+    for level, name in enumerate(levels.names or [None]):
+        band = curves.band(model, x, levels, level)
+        if isinstance(colours, str):
+            colour = colours
+        else:
+            colour = ACCENT if name is None else colours.get(name, GREY)
+            axes.fill_between(band.x, band.low, band.high, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(band.x, band.y, color=colour, marker="o" if len(band.x) == 1 else "")
+
+
+def _draw_means(axes: Axes, model: OneModel, levels: Levels, colour: str) -> None:
     """For a model with no numeric predictor: a strip of points and an interval for each level."""
-    levels, y = _find_levels(model, _MOST_STRIPS), _observed(model)
-    means, half_width = _evaluate(model, levels.examples, {})
+    means, half_width = curves.evaluate(model, levels.examples, {})
+    adjusted = curves.is_adjusted(model)
+    y = means[levels.of_rows] + model.rows["resid"] if adjusted else model.observed
     shown = visible(np.where(levels.of_rows < 0, np.nan, levels.of_rows), y)
-    jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(shown))
-
-    names, places = levels.names or ["All rows"], np.arange(len(means))
-    note = f"Bars are {LEVEL:.0%} confidence intervals of the fitted values.{levels.note}"
-    figure, (axes,) = canvas.panels(model.title, 1, max(2.6, 1 + 0.3 * len(names)), note)
+    jitter, places = np.random.default_rng(0).uniform(-0.25, 0.25, len(shown)), range(len(means))
     axes.scatter(y[shown], levels.of_rows[shown] + jitter, color=MAIN, **canvas.dots(len(shown)))
-    axes.hlines(places, means - half_width, means + half_width, color=ACCENT, linewidth=3)
+    axes.hlines(places, means - half_width, means + half_width, color=colour, linewidth=3)
     axes.plot(means, places, "|", color="black", markersize=14)
-    canvas.list_names(axes, names)
-    name_axes(axes, x=model.response.label, y=levels.title)
-    return figure
+    canvas.list_names(axes, levels.names or ["All rows"])
+    name_axes(axes, x=model.response.label + ", adjusted" * adjusted, y=levels.title)
 
 
 def _plot_surface(model: OneModel) -> Figure:
     """For two numeric predictors: the rows and the fitted surface, in three dimensions."""
     first, second = model.predictors
-    points = [model.rows[first], model.rows[second], _observed(model)]
+    points = [model.rows[first], model.rows[second], model.observed]
     x, y = np.meshgrid(*(np.linspace(one.min(), one.max(), _MESH_POINTS) for one in points[:2]))
-    z, _ = _evaluate(model, np.array([0]), {first: x.ravel(), second: y.ravel()})
+    z, _ = curves.evaluate(model, np.array([0]), {first: x.ravel(), second: y.ravel()})
     names = [model.resolved(node).label for node in (first, second, model.response)]
     shown = visible(*points)
 

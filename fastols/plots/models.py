@@ -1,6 +1,6 @@
 """What plots and reports read from a fit: one model with its rows, or many models' estimates."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,8 @@ from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View
 from fastols.estimators.status import STATUSES
 from fastols.formula.design import Coefficient, Design, Input, Part
+from fastols.formula.expressions import NUMERIC, is_comparison, kind_of
+from fastols.formula.functions import function_of
 from fastols.formula.syntax import Node
 from fastols.formula.terms import Formula
 from fastols.formula.variables import Variable
@@ -26,6 +28,8 @@ from fastols.rows.doubles import doubles
 LEVEL = 0.95
 INTERVAL_COLUMNS = ("estimate", "conf_low", "conf_high")
 INTERVALS_NOTE = f"Estimates with {LEVEL:.0%} confidence intervals."
+NO_ESTIMATES = "No model has estimates to plot. The status column of glance() says why."
+_RAW = ("raw_estimate", "raw_std_error")
 _ROW_VALUES = ("fitted", "resid", "weight", "leverage", "std_resid", "cooks_d")
 
 
@@ -39,6 +43,12 @@ def key_name(keys: pa.Table, row: int) -> str:
     values = (column[0].as_py() for column in printable(keys.slice(row, 1)).columns)
     # A float is spelt in full, so that near keys keep different names.
     return ", ".join(show(value if value is None else str(value), 80) for value in values)
+
+
+def _tidy_with_raw(fitted: Fitted) -> Entries:
+    entries = model_tables.tidy(fitted, LEVEL, None)
+    raw = {name: fitted.extras[name] for name in _RAW if name in fitted.extras}
+    return entries._replace(columns={**raw, **entries.columns})
 
 
 @dataclass(frozen=True)
@@ -61,8 +71,18 @@ class Models:
 
     @cached_property
     def tidy(self) -> pa.Table:
-        """The coefficients, with their confidence intervals at ``LEVEL``."""
-        return self.table(model_tables.tidy, LEVEL, None)
+        """The coefficients, with their confidence intervals at ``LEVEL``, and any raw estimates."""
+        return self.table(_tidy_with_raw)
+
+    def pick(self, terms: Sequence[str] | None) -> list[str] | None:
+        """The names of the coefficients of some terms, in the order asked for."""
+        if terms is None:
+            return None
+        models = [part.model for part in self.catalogue.parts]
+        model_tables.check_terms(terms, models)
+        known = [one for model in models for one in model.coefficients]
+        picked = (one.name for name in terms for one in known if name in (one.name, one.term.label))
+        return list(dict.fromkeys(picked))
 
     def name(self, model: int) -> str:
         """A model's keys as text."""
@@ -127,6 +147,17 @@ class OneModel(Models):
         name = self.name(0)
         return formula if name in ("", formula) else f"{name}: {formula}"
 
+    @property
+    def group_name(self) -> str:
+        """The values of the ``by`` columns, as text."""
+        return key_name(self.keys.select(range(len(self.catalogue.spec.by))), 0)
+
+    @property
+    def rival_name(self) -> str:
+        """What tells it from the other models of its group."""
+        others = range(len(self.catalogue.spec.by), self.keys.num_columns)
+        return key_name(self.keys.select(others), 0)
+
     def resolved(self, node: Node) -> Node:
         """An expression, with this model's alternative in the place of each(…)."""
         if node.kind != "each":
@@ -154,12 +185,47 @@ class OneModel(Models):
         """The variables that are categorical."""
         return [one for one in self.fitted.model.factors if one in self.variables]
 
+    def _leaves(self, node: Node) -> Iterator[Node]:
+        """An expression's columns, and the parts of it that need more of a column than a number."""
+        kinds = self.fitted.model.kinds
+        typed = is_comparison(node) and any(
+            one.kind == "text" or (one.kind == "name" and kinds[one.value] not in NUMERIC)
+            for one in node.walk()
+        )
+        if typed or function_of(node).reads_column or node in self.fitted.model.predictors:
+            yield node
+        else:
+            for child in node.children:
+                yield from self._leaves(child)
+
+    def _read_by(self, variables: Sequence[Variable]) -> list[Node]:
+        numeric = (one for one in variables if one not in self.fitted.model.factors)
+        return list(dict.fromkeys(leaf for one in numeric for leaf in self._leaves(one.expression)))
+
+    @cached_property
+    def _all_read(self) -> list[Node]:
+        return self._read_by([*self.formula.variables, *self.formula.offsets])
+
+    @cached_property
+    def held(self) -> list[Node]:
+        """The conditions inside the formula's arithmetic, such as g == 'a', which act as factors."""
+        parts = (node for node in self._all_read if node not in self.fitted.model.predictors)
+        return [node for node in parts if kind_of(node, self.fitted.model.kinds) == "logical"]
+
+    @property
+    def numbers_read(self) -> list[Node]:
+        """The raw columns, and the parts of times, behind the formula's numeric variables."""
+        return [node for node in self._all_read if node not in self.held]
+
+    @property
+    def conditions(self) -> list[Node]:
+        """Those of ``held`` that its coefficients use."""
+        return [node for node in self._read_by(self.variables) if node in self.held]
+
     @cached_property
     def predictors(self) -> list[Node]:
-        """The raw columns behind the numeric variables."""
-        numeric = (one for one in self.variables if one not in self.fitted.model.factors)
-        used = {node for one in numeric for node in one.expression.walk()}
-        return [node for node in self.fitted.model.predictors if node in used]
+        """Those of ``numbers_read`` that its coefficients use."""
+        return [node for node in self._read_by(self.variables) if node not in self.held]
 
     def type_of(self, node: Node) -> pa.DataType | None:
         """The type of the column that a node names, or ``None`` for any other expression."""
@@ -174,7 +240,8 @@ class OneModel(Models):
     @cached_property
     def rows(self) -> dict[str | Input, np.ndarray]:
         """The usable rows: ``row`` (in the input), ``augment``'s values, predictors and factors."""
-        row_pass = RowPass(self.fitted, self.catalogue.keys, _ROW_VALUES)
+        served = [name for name in _ROW_VALUES if not self.catalogue.spec.refusal(name)]
+        row_pass = RowPass(self.fitted, self.catalogue.keys, served)
         blocks = row_pass.blocks(self.catalogue.data(), self.catalogue.spec.executor(), 0)
         pieces = list(row_pass.reread_each(blocks, "Plotting", self._usable))
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
@@ -182,11 +249,33 @@ class OneModel(Models):
     def _usable(self, view: View) -> dict[str | Input, np.ndarray]:
         block = view.inputs.block
         columns: dict[str | Input, np.ndarray] = {"row": block.first_row + block.table_rows()}
-        columns.update((name, view.values[name]) for name in _ROW_VALUES)
-        columns.update((node, view.inputs[self.resolved(node)]) for node in self.predictors)
+        columns.update((name, view.values[name]) for name in _ROW_VALUES if name in view.values)
+        columns.update((node, view.inputs[self.resolved(node)]) for node in self._all_read)
         columns.update((factor, view.inputs[factor]) for factor in self.fitted.model.factors)
         usable = view.values["weight"] > 0
         return {name: values[usable] for name, values in columns.items()}
+
+    @cached_property
+    def observed(self) -> Floats:
+        """The response in each usable row."""
+        return self.rows["fitted"] + self.rows["resid"]
+
+    @cached_property
+    def weighted_residuals(self) -> Floats:
+        """√w·r in each usable row."""
+        return self.rows["resid"] * np.sqrt(self.rows["weight"])
+
+    @cached_property
+    def standardised(self) -> Floats:
+        """The standardised residuals; where leverage is not known, over their root mean square."""
+        resid = self.weighted_residuals
+        return self.rows.get("std_resid", resid / np.sqrt(np.nanmean(resid**2)))
+
+    @cached_property
+    def first_level_row(self) -> Ints:
+        """A usable row in which the factors are at their earliest levels."""
+        codes = [self.rows[one] for one in (*self.factors, *self.conditions)]
+        return np.lexsort(codes[::-1])[:1] if codes else np.array([0])
 
     def row_name(self, place: int) -> str:
         """A usable row's label in a pandas index, or else its position in the input."""
@@ -218,6 +307,16 @@ class ManyModels(Models):
         stops = np.bincount(codes, minlength=len(names)).cumsum()
         rows = np.split(known[np.argsort(codes, kind="stable")], stops[:-1])
         return {name: own for name, own in zip(names, rows, strict=False) if len(own)}
+
+    @property
+    def is_scan(self) -> bool:
+        """Whether each(…) makes the models."""
+        return any(part.model.design.each for part in self.catalogue.parts)
+
+    def require_estimates(self) -> None:
+        """Raise if there is nothing to plot."""
+        if not self.terms:
+            raise DataError(NO_ESTIMATES)
 
     def by_model(self, term: str, statistic: str = "estimate") -> Floats:
         """One column of ``tidy`` for one coefficient, with NaN for the models that lack it."""

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 from fastols.errors import DataError
 from fastols.kernels.compiler import Floats
 from fastols.plots import canvas
-from fastols.plots.canvas import COLOURS, GUIDE, MAIN, name_axes
+from fastols.plots.canvas import COLOURS, GUIDE, MAIN, WHOLE, Request, name_axes
 from fastols.plots.models import OneModel, numbers
 from fastols.results import model_tables, paths
 
 
-def plot_path(model: OneModel) -> Figure:
-    """The slopes against the penalty, beside the cross-validated error if there is one."""
+def plot_path(model: OneModel, request: Request = WHOLE) -> Figure:
+    """The slopes against the penalty, beside the cross-validated error if there is one, and room."""
     estimator, fitted = paths.penalised_estimator(model.catalogue), model.fitted
     model.require_estimates()
     (penalty,), found = paths.solve_path(fitted, estimator, estimates=True)
@@ -23,13 +23,14 @@ def plot_path(model: OneModel) -> Figure:
     columns = fitted.model.positions[first:-1]
     spreads = np.hypot.reduce(fitted.states.r[0][:, columns]) / np.sqrt(fitted.states.weight[0])
     slopes, names = found.estimate[0, :, first:] * spreads, fitted.model.names[first:]
+    validated = bool(fitted.extras) and request.ax is None
     note = "The dashed line is at the fit's penalty."
-    note += " The band is one standard error wide on each side." * bool(fitted.extras)
-    figure, panels = canvas.panels(model.title, 1 + bool(fitted.extras), 3.2, note)
+    note += " The band is one standard error wide on each side." * validated
+    figure, panels = canvas.panels(model.title, 1 + validated, 3.2, note, request.ax)
     largest = np.sort(np.argsort(-np.abs(slopes[-1]), kind="stable")[: len(COLOURS)])
     _draw_slopes(panels[0], penalty, slopes, largest)
-    canvas.add_legend(figure, "Slope", [names[k] for k in largest])
-    if fitted.extras:
+    canvas.add_legend(request.ax or figure, "Slope", [names[k] for k in largest])
+    if validated:
         mse = fitted.extras["cv_rmse"][0] ** 2
         _draw_errors(panels[1], penalty, mse, fitted.extras["cv_mse_std_error"][0])
     for axes in panels:

@@ -1,33 +1,45 @@
 """The variance inflation factor of each term of one model."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastols.errors import DataError
+from fastols.errors import DataError, shorten, suggest
 from fastols.kernels.compiler import Floats
 from fastols.plots import canvas
-from fastols.plots.canvas import ACCENT, GUIDE, MAIN, list_names, name_axes
+from fastols.plots.canvas import ACCENT, GUIDE, MAIN, WHOLE, Request, list_names, name_axes
 from fastols.plots.models import OneModel, numbers
 from fastols.results import model_tables
 
 _MOST_BARS = 40
 
 
-def plot_vif(model: OneModel) -> Figure:
-    """A bar for each term, with a line where ``diagnose`` starts to flag them."""
+def plot_vif(model: OneModel, request: Request = WHOLE) -> Figure:
+    """A bar for each term, as in ``vif``."""
     model.require_estimates()
     table = model.table(model_tables.vif)
-    if not table.num_rows:
+    names = table.column("term").to_pylist()
+    if not names:
         raise DataError("This model has no predictors, and so no variance inflation to plot.")
-    vif, shown, note = numbers(table, "vif"), np.arange(table.num_rows), ""
-    if (numbers(table, "df") > 1).any():
-        note = "A term of several columns has its generalised VIF. "
-    if table.num_rows > _MOST_BARS:
-        shown = np.sort(np.argsort(-np.nan_to_num(vif, nan=np.inf))[:_MOST_BARS])
-        note += f"The largest {_MOST_BARS} of {table.num_rows:,} terms."
-    names = table.column("term").take(shown).to_pylist()
-    figure, (axes,) = canvas.panels(model.title, 1, 1.4 + 0.3 * len(names), note)
+    for name in request.terms or ():
+        if name not in names:
+            raise DataError(f"There is no term {shorten(name)}. {suggest(str(name), names)}")
+    table = table.take(list(map(names.index, request.terms or names)))
+    wide = (numbers(table, "df") > 1).any()
+    note = "A term of several columns has its generalised VIF. " * bool(wide)
+    return plot_bars(model.title, request.terms or names, numbers(table, "vif"), note, request.ax)
+
+
+def plot_bars(
+    title: str, terms: Sequence[str], vif: Floats, note: str = "", ax: Axes | None = None
+) -> Figure:
+    """Some terms' factors, with a line where ``diagnose`` starts to flag them."""
+    shown = np.sort(np.argsort(-np.nan_to_num(vif, nan=np.inf))[:_MOST_BARS])
+    note += f"The largest {_MOST_BARS} of {len(vif):,} terms." * (len(vif) > _MOST_BARS)
+    names = [terms[place] for place in shown]
+    figure, (axes,) = canvas.panels(title, 1, 1.4 + 0.3 * len(names), note, ax)
     _draw_bars(axes, vif[shown], model_tables.FLAGGED_ABOVE["max_vif"])
     list_names(axes, names)
     name_axes(axes, x="Variance inflation factor")

@@ -9,6 +9,7 @@ import jinja2
 import pyarrow as pa
 from matplotlib.figure import Figure
 
+from fastols.io.arrays import printable
 from fastols.io.printing import show, show_p
 from fastols.plots.canvas import png_of
 
@@ -53,7 +54,7 @@ def image(figure: Figure, description: str) -> Image:
 
 def cell(name: str, value: Any) -> str:
     """The text of a value from the column ``name``."""
-    if value is None:
+    if value is None or value != value:
         return "–"
     if name.endswith(("p_value", "_p")):
         return show_p(value)
@@ -61,10 +62,13 @@ def cell(name: str, value: Any) -> str:
 
 
 def cells(table: pa.Table, headings: Mapping[str, str]) -> Cells:
-    """Some columns of a table, under their headings."""
-    rows = table.select(list(headings)).to_pylist()
+    """Those of some columns that a table has any values in, under their headings."""
+    table = printable(table.select([name for name in headings if name in table.column_names]))
+    names = [name for name in table.column_names if table[name].null_count < table.num_rows]
+    rows = table.select(names).to_pylist()
     body = [[cell(name, value) for name, value in row.items()] for row in rows]
-    return Cells([list(headings.values()), *body], (0,) if "term" in headings else ())
+    texts = range(names.index("term") + 1 if "term" in names else 0)
+    return Cells([[headings[name] for name in names], *body], texts)
 
 
 def render(title: str, about: Sequence[str], sections: Sequence[Section]) -> str:

@@ -14,7 +14,7 @@ from fastols.io.printing import show, show_p
 
 PREVIEW_ROWS = 6
 _PREVIEW_COLUMNS = 9
-_PRINTED_ROWS = 40
+_PRINTED_ROWS, _PRINTED_WIDTH = 40, 120
 _STARS = {0.001: "***", 0.01: "**", 0.05: "*", 0.1: "."}
 _QUARTILES = [0, 0.25, 0.5, 0.75, 1]
 AFTER_SEARCH = "The terms were chosen by a search, which these p-values ignore: they are too small."
@@ -64,7 +64,8 @@ class Printed(str):
         return str(self)
 
 
-def _aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
+    """The lines of a table, whose columns are flush right but for those in ``left``."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -98,7 +99,7 @@ def overview(heading: Heading, preview: pa.Table) -> str:
         for k, kind in enumerate(preview.schema.types[: len(cells[0]) - 1])
         if not pa.types.is_floating(kind)
     ]
-    table = _aligned(cells, [*texts, len(cells[0]) - 1])
+    table = aligned(cells, [*texts, len(cells[0]) - 1])
     return "\n".join([*heading.lines(), "", *table, *_remainder(heading, preview)])
 
 
@@ -116,7 +117,24 @@ def tabulate(reader: pa.RecordBatchReader) -> str:
         k for k, kind in enumerate(reader.schema.types) if not any(test(kind) for test in numeric)
     ]
     more = [f"… and {n_rows - _PRINTED_ROWS:,} more rows. Write them all with -o FILE or -o -."]
-    return "\n".join([*_aligned(rows, left), *more * (n_rows > _PRINTED_ROWS)])
+    return "\n".join([*_folded(rows, left), *more * (n_rows > _PRINTED_ROWS)])
+
+
+def _folded(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[str]:
+    """A table, which if it is too wide is cut into blocks of columns, with its rows numbered."""
+    if max(map(len, lines := aligned(rows, left))) <= _PRINTED_WIDTH:
+        return lines
+    blocks, room = list[list[int]](), 0
+    for place, column in enumerate(zip(*rows, strict=True)):
+        if (width := 2 + max(map(len, column))) > room:
+            blocks, room = [*blocks, []], _PRINTED_WIDTH - len(str(len(rows)))
+        blocks[-1].append(place)
+        room -= width
+    lines = []
+    for block in blocks:
+        numbered = [[str(n or ""), *(row[k] for k in block)] for n, row in enumerate(rows)]
+        lines += ["", *aligned(numbered, [at for at, k in enumerate(block, 1) if k in left])]
+    return lines[1:]
 
 
 def overview_html(heading: Heading, preview: pa.Table) -> str:
@@ -133,10 +151,12 @@ def overview_html(heading: Heading, preview: pa.Table) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{content}</div>'
 
 
-def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any) -> Printed:
+def summarise_one(
+    heading: Heading, tidy: pa.Table, glance: pa.Table, residuals: Any, tests: str
+) -> Printed:
     """One model's summary, laid out as R's ``summary.lm``.
 
-    ``residuals`` is ``None`` if the rows are out of reach.
+    ``residuals`` is ``None`` if the rows are out of reach. ``tests`` is from ``tests_line``.
     """
     (fit,) = printable(glance).to_pylist()
     lines = heading.lines()
@@ -150,7 +170,7 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
         lines.append("These need the rows, which this Fit cannot read again.")
     else:
         quartiles = [show(float(value)) for value in np.quantile(residuals, _QUARTILES)]
-        lines += _aligned([["Min", "1Q", "Median", "3Q", "Max"], quartiles], left=())
+        lines += aligned([["Min", "1Q", "Median", "3Q", "Max"], quartiles], left=())
     if "cv_rmse" in fit:
         return Printed("\n".join([*lines, "", "Coefficients:", *_penalised_lines(tidy, fit)]))
     lines += [
@@ -159,8 +179,23 @@ def summarise_one(heading: Heading, tidy: pa.Table, glance: pa.Table, residuals:
         *_coefficient_lines(tidy),
         "",
         *_fit_lines(fit, heading.vcov != "classical"),
+        *[tests] * bool(tests),
     ]
     return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))
+
+
+def tests_line(fitted: Any) -> str:
+    """The degrees of freedom of a ``Fitted`` model's tests, if they are not just its residuals'."""
+    (df,) = fitted.statistics.get("df_test", [np.nan])
+    if not np.isfinite(df):
+        return ""
+    counts = " and ".join(f"{count:,.0f}" for count in fitted.extras.get("n_clusters", [[]])[0])
+    return f"Tests on {_df(df)} degrees of freedom" + f", from {counts} clusters" * bool(counts)
+
+
+def stars_of(p: float | None) -> str:
+    """R's mark for a p-value."""
+    return next((stars for limit, stars in _STARS.items() if p is not None and p < limit), "")
 
 
 def _penalised_lines(tidy: pa.Table, fit: Mapping[str, Any]) -> list[str]:
@@ -175,26 +210,21 @@ def _penalised_lines(tidy: pa.Table, fit: Mapping[str, Any]) -> list[str]:
         "cv_rmse": "CV RMSE",
     }
     known = (name for name in labels if fit[name] is not None)
-    return [
-        *_aligned(rows),
-        "",
-        ",  ".join(f"{labels[k]}: {show(fit[k], digits=4)}" for k in known),
-    ]
+    return [*aligned(rows), "", ",  ".join(f"{labels[k]}: {show(fit[k], digits=4)}" for k in known)]
 
 
 def _coefficient_lines(tidy: pa.Table) -> list[str]:
     rows = [["", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""]]
     for row in printable(tidy).to_pylist():
         p = row["p_value"]
-        stars = next((stars for limit, stars in _STARS.items() if p is not None and p < limit), "")
         numbers = (
             show(row["estimate"], digits=6),
             show(row["std_error"]),
             show(row["t_value"], digits=4),
         )
-        rows.append([show(row["term"], 60), *numbers, show_p(p), stars])
+        rows.append([show(row["term"], 60), *numbers, show_p(p), stars_of(p)])
     legend = " ".join(f"'{stars}' {limit}" for limit, stars in _STARS.items())
-    return [*_aligned(rows, left=(0, 5)), "---", f"Signif. codes:  0 {legend} ' ' 1"]
+    return [*aligned(rows, left=(0, 5)), "---", f"Signif. codes:  0 {legend} ' ' 1"]
 
 
 def _df(df: float) -> str:
@@ -211,11 +241,15 @@ def _fit_lines(fit: Mapping[str, Any], robust: bool) -> list[str]:
     lines.append(
         f"Multiple R-squared: {four['r_squared']},  Adjusted R-squared: {four['adj_r_squared']}"
     )
+    if fit.get("df_absorbed") is not None:
+        lines.append(
+            f"Within R-squared: {four['within_r_squared']},  Absorbed: {fit['df_absorbed']:,} DF"
+        )
     if fit["f_value"] is not None:
         df = (
             f"{fit['df_model']} DF (Wald)"
             if robust
-            else f"{fit['df_model']} and {fit['df_resid']} DF"
+            else f"{fit['df_model']} and {_df(fit['df_resid'])} DF"
         )
         lines.append(
             f"F-statistic: {four['f_value']} on {df},  p-value: {show_p(fit['f_p_value'])}"
@@ -225,7 +259,10 @@ def _fit_lines(fit: Mapping[str, Any], robust: bool) -> list[str]:
 
 def quartile_rows(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
     """A heading, then the quartiles across models of each coefficient, R² and σ."""
-    rows = [["", "Models", "Min", "1Q", "Median", "3Q", "Max", "p < 0.05"]]
+    penalised = "cv_rmse" in glance.column_names
+    rows = [
+        ["", "Models", "Min", "1Q", "Median", "3Q", "Max", "Not 0" if penalised else "p < 0.05"]
+    ]
 
     def spread(name: str, values: pa.ChunkedArray, significant: str = "") -> list[str]:
         quartiles = pc.quantile(values, _QUARTILES).to_pylist()
@@ -243,16 +280,17 @@ def quartile_rows(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
         terms.dictionary.to_pylist(), counts.cumsum(), counts, strict=True
     ):
         own = ordered.slice(stop - count, count)
-        share = pc.mean(pc.less(own.column("p_value"), 0.05)).as_py()
+        counted = pc.not_equal(own["estimate"], 0) if penalised else pc.less(own["p_value"], 0.05)
+        share = pc.mean(counted).as_py()
         rows.append(spread(name, own.column("estimate"), "" if share is None else f"{share:.0%}"))
     return [
         *rows,
         spread("(R-squared)", glance.column("r_squared")),
-        spread("(sigma)", glance.column("sigma")),
+        spread("(penalty)", glance["penalty"]) if penalised else spread("(sigma)", glance["sigma"]),
     ]
 
 
 def summarise_many(heading: Heading, tidy: pa.Table, glance: pa.Table) -> Printed:
     """The summary of many models: the quartiles of their estimates."""
-    lines = [*heading.lines(), "", "Across the models:", *_aligned(quartile_rows(tidy, glance))]
+    lines = [*heading.lines(), "", "Across the models:", *aligned(quartile_rows(tidy, glance))]
     return Printed("\n".join([*lines, *[AFTER_SEARCH] * heading.selected]))

@@ -1,6 +1,10 @@
 """What the reports of one model and of many both say of statuses and checks."""
 
 NO_ROWS = "Checks of the residuals need the rows, which this Fit cannot read again."
+DURBIN_WATSON = (
+    "Durbin-Watson is near 2 if each residual is independent of the one before, and near 0 if it "
+    "follows it. That matters only if the rows are in the order of time."
+)
 STATUS_MEANINGS = {
     "ok": "Everything is estimated.",
     "rank_deficient": "A column is constant, absent or a combination of earlier ones. "
@@ -8,6 +12,7 @@ STATUS_MEANINGS = {
     "baseline_absent": "The rows lack a factor's baseline, so what is measured from it is unknown.",
     "perfect_fit": "The residuals are rounding noise, so there are no tests.",
     "saturated": "There are as many coefficients as rows, so there are no errors or tests.",
+    "not_converged": "The solver did not reach its precision, so there are no estimates.",
     "too_few_rows": "There are too few usable rows for estimates.",
     "invalid_values": "A row holds an infinity, an undefined transform or a negative weight.",
 }

@@ -18,6 +18,8 @@ def write_report(catalogue: Catalogue, heading: Heading, path: str | os.PathLike
     # The destination is checked first, so that a bad one costs no drawing.
     with replacing(path, catalogue.paths) as scratch:
         title, *about = heading.lines()
+        if len(heading.formulas) > 1:  # A section lists them.
+            title, about = f"{len(heading.formulas):,} formulas", about[-1:]
         with np.errstate(all="ignore"):
             sections = _sections(catalogue)
         about += [AFTER_SEARCH] * heading.selected
