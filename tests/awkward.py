@@ -41,6 +41,10 @@ ORDINARY = {
     "many levels": lambda: ols("y ~ x + factor(id %% 45)", DATA),
     "transforms": lambda: ols("log(y) ~ poly(x, 2) + scale(z) + I(x > 5)", DATA),
     "dates": lambda: ols("y ~ time + x", DATA),
+    "text in arithmetic": lambda: ols("y ~ I(x * (g == 'a')) + ifelse(is.na(w), 0, z)", DATA),
+    "parts of times": lambda: ols("y ~ month(day) + hour(time) + day", DATA),
+    "offset": lambda: ols("y ~ x + offset(z)", DATA),
+    "one effect": lambda: ols("y ~ x * h + z | g", DATA, weights="w"),
     "aliased": lambda: ols("y ~ x + twice", DATA),
     "leverage one": lambda: ols("y ~ x + I(id == 3)", DATA),
     "selected": lambda: fastols.select_terms("y ~ x + z + g + h + w", DATA),
@@ -55,7 +59,15 @@ ORDINARY = {
 # With the kinds of plot that each refuses.
 LIMITED = {
     "mean": (lambda: ols("y ~ 1", DATA), ["vif"]),
-    "text in arithmetic": (lambda: ols("y ~ I(x * (g == 'a'))", DATA), ["fit"]),
+    "two effects": (lambda: ols("y ~ x | g + h", DATA), ["cooks"]),
+    "effects alone": (lambda: ols("y ~ 1 | g", DATA), ["vif", "coef"]),
+    "effects and a factor": (lambda: ols("y ~ h | g", DATA), []),
+    "pooled": (lambda: ols("y ~ x", DATA, by="g").shrink("x").filter(g="a"), ["vif", "cooks"]),
+    "lasso": (lambda: fastols.lasso("y ~ x + z + id", DATA), ["diagnostics", "vif", "cooks"]),
+    "decayed": (
+        lambda: ols("y ~ x + z", DATA[:30]).with_rows(DATA[30:], decay=0.5),
+        ["diagnostics", "fit"],
+    ),
     "perfect": (lambda: ols("twice ~ x", DATA), ["diagnostics"]),
     "saturated": (lambda: ols("y ~ x", DATA[:2]), ["diagnostics"]),
     "too few": (lambda: ols("y ~ x", DATA[:1]), ["diagnostics", "fit", "vif", "coef"]),
@@ -71,6 +83,9 @@ MANY = {
     "scan": lambda: ols("each(y, w) ~ each(x, z)", DATA, vcov="HC3"),
     "runners-up": lambda: fastols.select_terms("y ~ x + z + w", DATA, by="g", top=2),
     "all equal": lambda: ols("y ~ 1", {"y": np.ones(100), "k": np.arange(100) // 2}, by="k"),
+    "pooled groups": lambda: ols("y ~ x", DATA, by=["h", "g"]).shrink("x", within="h"),
+    "penalties": lambda: fastols.ridge("y ~ x + z", DATA, penalty=[0.1, 1.0], by="h"),
+    "best": lambda: ols(["y ~ x", "y ~ x + z", "y ~ 1"], DATA, by="g").best(),
     "unpickled": lambda: pickle.loads(pickle.dumps(ols("y ~ x", DATA, by="g"))),
 }
 

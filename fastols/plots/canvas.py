@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -104,7 +104,7 @@ def panels(
                 f"ax= holds one panel, and this plot has {count}. Ask for one, with terms=, "
                 "filter() or a kind such as 'cooks', or leave out ax=."
             )
-        return cast(Figure, ax.figure.figure), [ax]
+        return ax.figure.figure, [ax]
     rows, columns = grid_shape(count)
     figure = new_figure(title, grid_width(columns), 0.5 + height * rows, note)
     return figure, [styled(figure.add_subplot(rows, columns, k + 1)) for k in range(count)]
@@ -127,7 +127,7 @@ def name_axes(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
 
 def list_names(axes: Axes, names: Sequence[str]) -> None:
     """Name the places 0, 1, … from the top down."""
-    axes.set_yticks(range(len(names)), [label(name, 36) for name in names])
+    axes.set_yticks(range(len(names)), [label(name, 44) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 

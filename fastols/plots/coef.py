@@ -41,7 +41,7 @@ def plot_coef(model: OneModel, request: Request = WHOLE) -> Figure:
     tidy, picked = model.tidy, model.pick(request.terms)
     names = tidy["term"].to_pylist()
     # The intercept is seldom of interest, and is drawn only if it is asked for or alone.
-    picked = picked or names[model.formula.intercept and len(names) > 1 :]
+    picked = picked or names[int(model.formula.intercept) :] or names
     rows = [names.index(name) for name in picked if name in names]
     values = np.array([numbers(tidy, name)[rows[:_MOST_LISTED]] for name in INTERVAL_COLUMNS])
     if not np.isfinite(numbers(tidy, "estimate")).any() or not rows:
@@ -49,19 +49,27 @@ def plot_coef(model: OneModel, request: Request = WHOLE) -> Figure:
     note = _note(model) + first_of(_MOST_LISTED, len(rows), "coefficients")
     height = 1.2 + 0.25 * values.shape[1]
     figure, (axes,) = canvas.panels(model.title, 1, height, note, request.ax)
-    reach = np.fmax.reduce(np.abs(values))
-    sizes = reach[reach > 0]
-    apart = len(sizes) > 0 and sizes.max() > _WIDEST_RATIO * sizes.min()
-    drawn = values / np.where(reach > 0, reach, 1.0) if apart else values
-    _draw_intervals(axes, drawn, [names[row] for row in rows[:_MOST_LISTED]])
-    if apart:
-        axes.set_xticks([0])
-        name_axes(axes, x="Each coefficient on its own scale")
+    _draw_to_scale(axes, values, [names[row] for row in rows[:_MOST_LISTED]])
     figures = axes.secondary_yaxis("right")
-    figures.set_ticks(range(len(reach)), [_in_figures(*one) for one in values.T], fontsize=8)
+    figures.set_ticks(range(values.shape[1]), [_in_figures(*one) for one in values.T], fontsize=8)
     figures.tick_params(length=0)
     figures.spines["right"].set_visible(False)
     return figure
+
+
+def _draw_to_scale(axes: Axes, values: Floats, names: Sequence[str]) -> None:
+    """On one scale if that can show them all, and else in a way that shows each."""
+    reach = np.fmax.reduce(np.abs(values))
+    sizes = reach[reach > 0]
+    if len(sizes) and sizes.max() > _WIDEST_RATIO * sizes.min():
+        if np.isfinite(values[1]).any():
+            values = values / np.where(reach > 0, reach, 1.0)
+            axes.set_xticks([0])
+            name_axes(axes, x="Each coefficient on its own scale")
+        else:  # With no interval, a scale of its own would leave only the sign.
+            axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())))
+            axes.locator_params("x", numticks=6)
+    _draw_intervals(axes, values, names)
 
 
 def _in_figures(estimate: float, low: float, high: float) -> str:

@@ -55,7 +55,8 @@ def _points_at(model: OneModel, like: Ints, given: Mapping[Input, Floats]) -> Po
         node: np.average(rows[node], weights=rows["weight"], keepdims=True)
         for node in model.numbers_read
     }
-    at.update((one, rows[one][like]) for one in (*model.fitted.model.factors, *model.held))
+    coded: list[Input] = [*model.fitted.model.factors, *model.held]
+    at.update((one, rows[one][like]) for one in coded)
     at.update(given)
     return evaluate_at(model.fitted, {name: values[None, :] for name, values in at.items()})
 

@@ -55,7 +55,8 @@ def plot_fit(model: OneModel, request: Request = WHOLE) -> Figure:
     plain = not (dated or model.factors or model.conditions or model.formula.offsets)
     if len(chosen) == 2 and plain and request == WHOLE and not model.formula.effects:
         return _plot_surface(model)
-    panels = [_Panel("", [(model, x)]) for x in chosen[:MOST_PANELS] or [None]]
+    panels = [_Panel("", [(model, x)]) for x in chosen[:MOST_PANELS]]
+    panels = panels or [_Panel("", [(model, None)])]
     note = canvas.first_of(MOST_PANELS, len(chosen), "predictors")
     return _plot_panels(model.title, panels, note, request.ax)
 

@@ -274,7 +274,7 @@ class OneModel(Models):
     @cached_property
     def first_level_row(self) -> Ints:
         """A usable row in which the factors are at their earliest levels."""
-        codes = [self.rows[one] for one in (*self.factors, *self.conditions)]
+        codes = [self.rows[one] for one in list[Input]([*self.factors, *self.conditions])]
         return np.lexsort(codes[::-1])[:1] if codes else np.array([0])
 
     def row_name(self, place: int) -> str:

@@ -68,8 +68,9 @@ def _hits(models: ManyModels, terms: Sequence[str]) -> Iterator[str | Cells | Im
     for term in terms:
         p = models.by_model(term, "p_value")
         adjusted = adjust_p_values(p, "BH")
+        name = "the scanned predictor" if term == EACH_PREDICTOR.label else show(term, 60)
         about = (
-            f"The smallest p-values of {show(term, 60)}. Of {np.isfinite(p).sum():,} tests, "
+            f"The smallest p-values of {name}. Of {np.isfinite(p).sum():,} tests, "
             f"{(adjusted < 0.05).sum():,} pass at a false discovery rate of 5%."
         )
         columns = [*_columns(models, term, _HITS), ("adjusted_p", "Adjusted (BH)", adjusted)]

@@ -7,15 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.io.arrays import buffer_of, contiguous
-from fastols.kernels.compiler import Ints
+from fastols.kernels.compiler import Floats, Ints
+from fastols.plots.canvas import MOST_PANELS
 from fastols.plots.coef import plot_coef_across, plot_distributions
+from fastols.plots.fit import plot_fits
 from fastols.plots.models import ManyModels, numbers
 from fastols.report import wording
 from fastols.report.kinds_of_many import particular_sections
 from fastols.report.listing import NAMED, listing, lowest
-from fastols.report.page import Cells, Image, Section, image
+from fastols.report.page import Cells, Image, Section, image, picture_of
 from fastols.report.printed import quartile_rows
 from fastols.results import model_tables
+from fastols.results.catalogue import Entries
 
 _FAR_OUT = 5.0  # Robust standard deviations from the median.
 _SD_PER_MAD = 1.4826
@@ -31,8 +34,12 @@ def sections_of_many(models: ManyModels) -> list[Section]:
     sections = [Section("Status", [Cells([["Status", "Models", "Meaning"], *statuses], (0, 2))])]
     if models.terms:
         sections += particular_sections(models)
+        if models.catalogue.has_rows and len(models) <= MOST_PANELS:
+            sections.append(
+                Section("Fit", [picture_of(plot_fits, models, "The rows and the fits")])
+            )
         sections.append(Section("Across the models", list(_distributions(models, glance))))
-        reason = models.catalogue.spec.refusal("diagnose") or wording.NO_ROWS
+        reason = wording.NO_TESTS if models.catalogue.has_rows else wording.NO_ROWS
         sections.append(
             Section("Assumptions", [reason] if checks is None else list(_flags(checks)))
         )
@@ -87,11 +94,22 @@ def _worth_a_look(
         yield from listing(models, "One row dominates the fit:", chosen, columns)
 
 
+def _by_formula(models: ManyModels) -> Iterator[tuple[int, Floats]]:
+    """Each coefficient's place and estimates, for one formula at a time: its meaning may differ."""
+    parts = models.catalogue.parts
+    owners = models.table(lambda part: Entries({"owner": np.full(part.size, parts.index(part))}))
+    owner = numbers(owners, "owner")
+    for place, term in enumerate(models.terms):
+        values = models.by_model(term)
+        for number in np.unique(owner[np.isfinite(values)]):
+            yield place, np.where(owner == number, values, np.nan)
+
+
 def _unusual(models: ManyModels) -> tuple[Ints, list[tuple[str, str, np.ndarray]]]:
-    """The models with an estimate far from the median, and which estimate that is."""
+    """The models with an estimate far from the median of their formula's, and which estimate that is."""
     size, terms = len(models), list(models.terms)
     farthest, culprit, value = np.zeros(size), np.zeros(size, np.int64), np.zeros(size)
-    for place, values in enumerate(map(models.by_model, terms)):
+    for place, values in _by_formula(models):
         median = np.nanmedian(values)
         gaps = np.abs(values - median)
         # The floor keeps rounding noise among equal estimates from counting as a distance.

@@ -1,10 +1,5 @@
 """The sections of the report of one model."""
 
-from collections.abc import Callable
-
-from matplotlib.figure import Figure
-
-from fastols.errors import DataError
 from fastols.estimators.penalised import Penalised
 from fastols.inference.anova import plain_vif
 from fastols.plots.diagnostics import plot_diagnostics
@@ -13,7 +8,7 @@ from fastols.plots.models import LEVEL, OneModel
 from fastols.plots.path import plot_path
 from fastols.plots.vif import plot_bars
 from fastols.report import wording
-from fastols.report.page import Cells, Equation, Image, Meanings, Section, cell, cells, image
+from fastols.report.page import Cells, Equation, Meanings, Section, cell, cells, image, picture_of
 from fastols.report.printed import tests_line
 from fastols.report.sentences import explain
 from fastols.results import model_tables
@@ -38,10 +33,10 @@ def sections_of_one(model: OneModel) -> list[Section]:
     if not spec.refusal("anova"):
         sections += [_anova(model)]
     if model.catalogue.has_rows:
-        sections += [Section("Fit", [_picture(plot_fit, model, "The rows and the fit")])]
+        sections += [Section("Fit", [picture_of(plot_fit, model, "The rows and the fit")])]
     sections += [_assumptions(model)]
     if isinstance(spec.estimator, Penalised):
-        sections += [Section("Path", [_picture(plot_path, model, "The fit at each penalty")])]
+        sections += [Section("Path", [picture_of(plot_path, model, "The fit at each penalty")])]
     return sections if spec.refusal("vif") else sections + _collinearity(model)
 
 
@@ -52,16 +47,9 @@ def _collinearity(model: OneModel) -> list[Section]:
     if len(places) < 2:
         return []
     note = "Interactions and higher powers are left out: they are collinear by design. "
+    note *= len(places) < len(used) - model.formula.intercept
     figure = plot_bars(model.title, [terms[place] for place in places], vif[places], note)
     return [Section("Collinearity", [image(figure, "The variance inflation factor of each term")])]
-
-
-def _picture(plot: Callable[[OneModel], Figure], model: OneModel, description: str) -> Image | str:
-    """A picture, or why this model has none."""
-    try:
-        return image(plot(model), description)
-    except DataError as error:
-        return f"No picture. {error}"
 
 
 def _overview(model: OneModel) -> Section:
@@ -117,11 +105,9 @@ def _anova(model: OneModel) -> Section:
 def _assumptions(model: OneModel) -> Section:
     if not model.catalogue.has_rows:
         return Section("Assumptions", [wording.NO_ROWS])
-    picture = _picture(plot_diagnostics, model, "Diagnostic plots of the residuals")
+    picture = picture_of(plot_diagnostics, model, "Diagnostic plots of the residuals")
     if (checks := model.diagnose()) is None:
-        return Section(
-            "Assumptions", ["This kind of fit has no tests of its assumptions.", picture]
-        )
+        return Section("Assumptions", [wording.NO_TESTS, picture])
     (found,) = checks.to_pylist()
     flags = found["flags"].split(", ")
     rows, advice = [["Assumption", "Check", "Value", "Result"]], []

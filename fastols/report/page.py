@@ -1,17 +1,20 @@
 """The blocks of a report, and their HTML. Everything is escaped, and nothing is fetched."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jinja2
 import pyarrow as pa
 from matplotlib.figure import Figure
 
+from fastols.errors import DataError
 from fastols.io.arrays import printable
 from fastols.io.printing import show, show_p
 from fastols.plots.canvas import png_of
+
+Drawn = TypeVar("Drawn")
 
 
 class Cells(NamedTuple):
@@ -50,6 +53,14 @@ class Section(NamedTuple):
 def image(figure: Figure, description: str) -> Image:
     """A figure as a block of the page."""
     return Image(png_of(figure), description)
+
+
+def picture_of(plot: Callable[[Drawn], Figure], models: Drawn, description: str) -> Image | str:
+    """A picture, or why these models have none."""
+    try:
+        return image(plot(models), description)
+    except DataError as error:
+        return f"No picture. {error}"
 
 
 def cell(name: str, value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from fastols.estimators.penalised import Penalised
 from fastols.formula.design import Coefficient, Part, level_label
 from fastols.formula.expressions import literal
 from fastols.formula.functions import function_of
@@ -42,6 +43,8 @@ def _meaning(model: OneModel, one: Coefficient, estimate: float | None) -> str:
             "Not estimated: in these rows its column is constant or a combination of earlier ones,"
             f"{lost} so they say nothing of it."
         )
+    if estimate == 0 and isinstance(model.catalogue.spec.estimator, Penalised):
+        return "The penalised fit sets it to 0: the other columns predict well enough without it."
     pieces = list(zip(one.term.variables, one.column, strict=True))
     active = [piece for piece in pieces if piece[0] not in one.term.complete]
     within = [_is_level(*piece) for piece in pieces if piece[0] in one.term.complete]

@@ -1,6 +1,7 @@
 """What the reports of one model and of many both say of statuses and checks."""
 
 NO_ROWS = "Checks of the residuals need the rows, which this Fit cannot read again."
+NO_TESTS = "This kind of fit has no tests of its assumptions."
 DURBIN_WATSON = (
     "Durbin-Watson is near 2 if each residual is independent of the one before, and near 0 if it "
     "follows it. That matters only if the rows are in the order of time."

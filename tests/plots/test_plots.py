@@ -233,7 +233,7 @@ def test_names_stay_text():
 def test_a_fit_that_lacks_something_draws_or_says_why_not(name):
     make, refused = LIMITED[name]
     fit = make()
-    for kind in KINDS:
+    for kind in {*KINDS, *refused}:
         if kind in refused:
             with pytest.raises(DataError):
                 fit.plot(kind)
@@ -251,16 +251,21 @@ def test_every_usable_row_is_drawn(name):
 
 
 @pytest.mark.parametrize("name", MANY)
-def test_many_models_draw_only_their_estimates(name):
+def test_several_models_draw_their_estimates_and_no_diagnostics(name):
     fit = MANY[name]()
     assert "Intercept" in texts(fit.plot())
     with pytest.raises(DataError, match="filter"):
-        fit.plot("fit")
+        fit.plot("cooks")
+    if name in ("all equal", "unpickled"):
+        with pytest.raises(DataError, match=r"up to 12 panels|needs the rows"):
+            fit.plot("fit")
+    else:
+        assert texts(fit.plot("fit"))
 
 
 def test_an_unknown_kind_lists_the_choices():
     with pytest.raises(DataError, match="'diagnostics'"):
-        ols("y ~ x", DATA).plot("qq")
+        ols("y ~ x", DATA).plot("pie")
 
 
 def test_matplotlib_is_imported_late_and_pyplot_never():

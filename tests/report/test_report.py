@@ -10,10 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 import statsmodels.formula.api as smf
 from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.stattools import durbin_watson
 
 import fastols
 from fastols import DataError, ols
 from fastols.plots.models import OneModel
+from fastols.report import one_model
 from fastols.report.sentences import explain
 from tests.awkward import DATA, LIMITED, MANY, MARKUP, ORDINARY, marked_up
 from tests.support import run_python
@@ -54,6 +57,55 @@ def test_a_broken_assumption_is_flagged(page_of):
     results = {row[0]: row[-1] for row in rows_of(page_of(ols("I(x^2 + z) ~ x", DATA)))}
     assert results["Linearity"] == "flagged"
     assert results["No dominant row"] == "not flagged"
+
+
+def test_durbin_watson_is_shown(page_of):
+    expected = durbin_watson(smf.ols("y ~ x", FRAME).fit().resid)
+    rows = rows_of(page_of(ols("y ~ x", DATA)))
+    assert ["Durbin-Watson", f"{expected:.5g}"] in [row[1:3] for row in rows]
+
+
+def test_the_bars_are_the_vifs_that_the_text_judges(page_of, monkeypatch):
+    drawn, plot_bars = [], one_model.plot_bars
+    monkeypatch.setattr(
+        one_model, "plot_bars", lambda *given: drawn.append(given) or plot_bars(*given)
+    )
+    fit = ols("y ~ x * z + I(x^2)", DATA)
+    results = {row[0]: row[-1] for row in rows_of(page_of(fit))}
+    assert max(fit.vif()["vif"].to_pylist()) > 5 and results["Distinct predictors"] == "not flagged"
+    ((_, terms, vif, _),) = drawn
+    assert terms == ["x", "z"] and np.allclose(vif, 1 / (1 - FRAME.x.corr(FRAME.z) ** 2))
+
+
+def test_a_long_equation_is_cut_between_terms(page_of):
+    page = page_of(ols("y ~ x + factor(id %% 45)", DATA))
+    (equation,) = re.findall(r'class="equation">(.*?)<', page)
+    assert len(equation) < 250 and equation.endswith("] + …")
+
+
+def test_a_scan_lists_its_top_hits(page_of):
+    fits = {name: smf.ols(f"y ~ {name} + g", FRAME).fit() for name in ("w", "z", "x", "id")}
+    p = [fit.pvalues[name] for name, fit in fits.items()]
+    hits = sorted(zip(p, multipletests(p, method="fdr_bh")[1], fits, strict=True))
+    page = page_of(ols("y ~ each(w, z, x, id) + g", DATA))
+    listed = [row for row in rows_of(page) if row[0] in fits]
+    assert [row[0] for row in listed] == [name for *_, name in hits]
+    assert listed[-1][-2:] == [f"{value:.3g}" for value in hits[-1][:2]]
+    assert "Histograms of the p-values" in page
+
+
+def test_pooled_estimates_stand_beside_the_raw_ones(page_of):
+    pooled, raw = ols("y ~ x", DATA, by="g").shrink("x"), smf.ols("y ~ x", FRAME[::3]).fit()
+    own = [f"{raw.params['x']:.5g}", f"{raw.bse['x']:.5g}"]
+    expected = ["a", *own, f"{pooled.coef()['x'][0].as_py():.5g}"]
+    assert expected in [row[:4] for row in rows_of(page_of(pooled))]
+    assert own in [row[-3:-1] for row in rows_of(page_of(pooled.filter(g="a")))]
+
+
+def test_a_coefficient_is_unusual_only_among_the_models_of_its_formula(page_of):
+    one = FRAME.assign(later=FRAME.x + 1000)
+    fit = ols(["y ~ x", "y ~ x + z", "y ~ later"], one, by="h")
+    assert "far from those" not in page_of(fit)
 
 
 # The response is an exact function, so each number below can be read off its formula.
