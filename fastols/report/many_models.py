@@ -17,6 +17,7 @@ from fastols.report.kinds_of_many import particular_sections
 from fastols.report.listing import NAMED, listing, lowest
 from fastols.report.page import Cells, Image, Section, image, picture_of
 from fastols.report.printed import quartile_rows
+from fastols.report.side_by_side import side_by_side
 from fastols.results import model_tables
 from fastols.results.catalogue import Entries
 
@@ -48,10 +49,16 @@ def sections_of_many(models: ManyModels) -> list[Section]:
     return sections
 
 
-def _distributions(models: ManyModels, glance: pa.Table) -> Iterator[Cells | Image]:
-    yield Cells(quartile_rows(models.tidy, glance))
+def _distributions(models: ManyModels, glance: pa.Table) -> Iterator[str | Cells | Image]:
+    few = len(models) <= MOST_PANELS  # Quartiles and histograms of so few would say little.
+    if few:
+        sheet = side_by_side([models.catalogue], None)
+        yield Cells([row for rows in sheet.spelt("".join) for row in rows])
+        yield from sheet.notes
+    else:
+        yield Cells(quartile_rows(models.tidy, glance))
     yield image(plot_coef_across(models), "Each coefficient across the models")
-    if np.isfinite(r_squared := numbers(glance, "r_squared")).any():
+    if not few and np.isfinite(r_squared := numbers(glance, "r_squared")).any():
         yield image(plot_distributions(models, {"R²": r_squared}), "R² across the models")
 
 
