@@ -22,6 +22,7 @@ from fastols.results import model_tables
 from fastols.results.catalogue import Entries
 
 _FAR_OUT = 5.0  # Robust standard deviations from the median.
+_FEWEST = 10  # Models, among which one can be called far out.
 _SD_PER_MAD = 1.4826
 
 
@@ -108,7 +109,8 @@ def _by_formula(models: ManyModels) -> Iterator[tuple[int, Floats]]:
     owner = numbers(owners, "owner")
     for place, term in enumerate(models.terms):
         values = models.by_model(term)
-        for number in np.unique(owner[np.isfinite(values)]):
+        numbered, counts = np.unique(owner[np.isfinite(values)], return_counts=True)
+        for number in numbered[counts >= _FEWEST]:
             yield place, np.where(owner == number, values, np.nan)
 
 

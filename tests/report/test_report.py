@@ -103,8 +103,8 @@ def test_pooled_estimates_stand_beside_the_raw_ones(page_of):
 
 
 def test_a_coefficient_is_unusual_only_among_the_models_of_its_formula(page_of):
-    one = FRAME.assign(later=FRAME.x + 1000)
-    fit = ols(["y ~ x", "y ~ x + z", "y ~ later"], one, by="h")
+    formulas = [f"I(y + {shift}) ~ 1" for shift in (0, 1, 1000)]
+    fit = ols(formulas, FRAME.assign(k=FRAME.id % 10), by="k")
     assert "far from those" not in page_of(fit)
 
 
