@@ -8,6 +8,7 @@ from fastols.api.fit import Fit, combine, load
 from fastols.api.options import make_formula
 from fastols.api.penalised import lasso, ridge
 from fastols.api.regression import compare, ols, select_terms
+from fastols.api.side_by_side import table
 from fastols.api.windows import RollingFit, rolling
 from fastols.errors import DataError, FastolsError, FitWarning, FormulaError
 from fastols.estimators.robust import Cluster, DriscollKraay, NeweyWest
@@ -37,6 +38,7 @@ __all__ = [
     "ridge",
     "rolling",
     "select_terms",
+    "table",
 ]
 
 

@@ -18,6 +18,8 @@ from fastols.inference.multiplicity import Adjustment
 from fastols.inference.scales import Scale
 from fastols.io.tables import Container, Table, export
 from fastols.report import printed
+from fastols.report.layouts import LAYOUTS
+from fastols.report.side_by_side import side_by_side
 from fastols.results import forecasts, merging, model_tables, paths, pooling, questions, row_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.effects import effects_table
@@ -26,10 +28,12 @@ from fastols.results.prediction import Interval, read_request
 from fastols.rows.data import Data
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Names = str | Sequence[str] | None
-PlotKind = Literal["diagnostics", "fit", "vif", "coef", "path"]
+PanelKind = Literal["residuals", "qq", "scale_location", "leverage", "cooks", "histogram"]
+PlotKind = Literal["diagnostics", "fit", "vif", "coef", "path", PanelKind]
 _ADJUSTMENTS = (None, *get_args(Adjustment))
 
 
@@ -301,7 +305,9 @@ class Fit:
         storage.save(self._catalogue, path)
 
     def summary(self) -> str:
-        """R's printed summary of one model; for many, the spread of each coefficient."""
+        """R's printed summary of one model; two to six side by side; of more, each coefficient's spread."""
+        if 2 <= len(self) <= 6:
+            return LAYOUTS["text"](side_by_side([self._catalogue], None))
         tables = self._in_arrow()
         if len(self) != 1:
             return printed.summarise_many(self._heading(), tables.tidy(), tables.glance())
@@ -310,17 +316,22 @@ class Fit:
             tables.tidy(),
             tables.glance(),
             row_tables.weighted_residuals(self._catalogue),
+            printed.tests_line(self._catalogue.parts[0]),
         )
 
-    def plot(self, kind: PlotKind | None = None) -> "Figure":
+    def plot(
+        self, kind: PlotKind | None = None, *, terms: Names = None, ax: "Axes | None" = None
+    ) -> "Figure":
         """A Matplotlib figure. Needs the extra ``[plot]``.
 
-        For one model, ``kind`` is ``"diagnostics"`` (the default), ``"fit"``, ``"vif"`` or ``"coef"``.
-        A penalised one has ``"path"``. For many it is ``"coef"``: the estimates across them.
+        For one model, ``kind`` is ``"diagnostics"`` (the default) or one of its panels, ``"fit"``,
+        ``"vif"`` or ``"coef"``. A penalised one has ``"path"``. For several it is ``"coef"`` or ``"fit"``.
+        ``terms`` picks what to draw, and a plot of one panel can be drawn in your own ``ax``.
         """
+        from fastols.plots.canvas import Request
         from fastols.plots.kinds import plot
 
-        return plot(self._catalogue, kind)
+        return plot(self._catalogue, kind, Request(None if terms is None else as_list(terms), ax))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page, atomically. Needs the extra ``[plot]``."""

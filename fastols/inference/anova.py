@@ -210,12 +210,12 @@ def variance_inflation(fitted: Fitted) -> dict[str, Floats]:
     return {"df": df, "vif": vif, "adjusted_vif": np.where(df > 0, vif ** (0.5 / df), np.nan)}
 
 
-def largest_plain_vif(fitted: Fitted) -> Floats:
-    """The largest VIF without the interactions and powers of other terms, which are collinear by design."""
+def plain_vif(fitted: Fitted) -> tuple[list[str], Floats]:
+    """Terms and their VIFs, without the interactions and powers of others, which are collinear by design."""
     powers = list(map(powers_in, fitted.model.terms))
     plain = [
-        members[:1] if term.variables[0].width > 1 else members
+        (term.label, members[:1] if term.variables[0].width > 1 else members)
         for own, (term, members) in zip(powers, fitted.model.members.items(), strict=True)
         if own.total() == 1 or not any(other < own for other in powers)
     ]
-    return np.fmax.reduce(_inflation(fitted, plain)[1], axis=1, initial=np.nan)
+    return [label for label, _ in plain], _inflation(fitted, [members for _, members in plain])[1]

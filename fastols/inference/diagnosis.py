@@ -10,7 +10,7 @@ import numpy as np
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View
 from fastols.groups.keys import Keys
-from fastols.inference.anova import largest_plain_vif
+from fastols.inference.anova import plain_vif
 from fastols.inference.distributions import chi_square_tail, f_tail
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.solver import Solution
@@ -106,7 +106,7 @@ def diagnose(data: Data, executor: Executor, keys: Keys, fitted: Fitted) -> dict
         "reset_p": _reset(fitted, auxiliary) + tested,
         "durbin_watson": sums[4] / sums[1] + tested,
         "press": np.where(fitted.has_estimates, sums[5], np.nan),
-        "max_vif": largest_plain_vif(fitted),
+        "max_vif": np.fmax.reduce(plain_vif(fitted)[1], axis=1, initial=np.nan),
         "max_leverage": peaks[0],
         "max_cooks_d": peaks[1],
     }

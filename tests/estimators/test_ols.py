@@ -213,8 +213,8 @@ def test_printing(penguins):
     assert "3 models by <b>\\x1b: 3 ok" in repr(fit)
     assert "&lt;b&gt;" in fit._repr_html_()
     assert "<b>" not in fit._repr_html_()
-    assert ["flipper_length_mm", "3", "32.83"] in [
-        line.split()[:3] for line in fit.summary().splitlines()
+    assert ["flipper_length_mm", "32.83***"] in [
+        line.split()[:2] for line in fit.summary().splitlines()
     ]
     summary = fastols.ols("body_mass_g ~ flipper_length_mm", penguins).summary()
     for from_r in (

@@ -476,4 +476,4 @@ def test_it_plots_and_reports_without_the_tables_of_least_squares(tmp_path):
     assert_close(line.get_ydata(), np.polyval(matrix(one)[0, ::-1], line.get_xdata()))
     for fitted in (pooled, one):
         fitted.report(tmp_path / "page.html")
-        assert "this fit is pooled" in (tmp_path / "page.html").read_text("utf-8")
+        assert "Raw estimate" in (tmp_path / "page.html").read_text("utf-8")
