@@ -10,7 +10,7 @@ from fastols.estimators.absorbed.levels import Levels
 from fastols.estimators.absorbed.rank import spans_of
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
-from fastols.kernels.effects.sweep import Coded, digest_levels, sweep
+from fastols.kernels.effects.sweep import PLACES, Coded, digest_levels, sweep
 from fastols.kernels.tiles import INPUT, new_tile
 from fastols.rows.doubles import address_of
 from fastols.rows.loader import Loaded
@@ -73,7 +73,7 @@ class Effects:
             parts=np.concatenate([parts, packed.parts[n_parts:]]),
             first_part=np.concatenate([range(width), packed.first_part[width:] + width - n_parts]),
             fixed_columns=0,
-            derived_inputs=width,
+            derived_inputs=packed.derived_inputs + width,
         )
         return Loaded(packed, rows.shape, (rows, out))
 
@@ -86,7 +86,8 @@ def coded(
     for own, table, first in zip(addresses.T, tables, firsts or [0] * len(tables), strict=True):
         sheet, level, _ = table.strides
         own[:] = address_of(table) - first * level + sheet * np.arange(n_variants)
-    return Coded(np.array(list(map(address_of, codes)), np.int64), addresses)
+    places = np.empty((len(codes), PLACES), np.int64)
+    return Coded(np.array(list(map(address_of, codes)), np.int64), addresses, places)
 
 
 def key_digests(rows: Loaded, starts: Ints, codes: Sequence[Indices]) -> Ints:

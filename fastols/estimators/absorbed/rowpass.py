@@ -10,35 +10,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.estimators.absorbed.effects import by_row, key_digests
+from fastols.estimators.absorbed.effects import by_row, coded, key_digests
 from fastols.estimators.absorbed.levels import Coder, looking_up
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View, evaluate_rows
 from fastols.groups.keys import Keys
-from fastols.kernels.basis import RowModels
+from fastols.io.arrays import new_array
+from fastols.kernels.basis import SPARE_COLUMNS, RowModels
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
+from fastols.kernels.effects.rowpass import Sweeper, pass_swept_runs
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
-from fastols.kernels.rowpass import INFLUENCE
+from fastols.kernels.rowpass import INFLUENCE, OUTPUTS, Outputs
 from fastols.kernels.state import DIGEST_MODULUS
+from fastols.kernels.tiles import new_tile
 from fastols.rows.data import Blocks, Data
 from fastols.rows.doubles import address_of
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
-from fastols.rows.loader import Loaded
+from fastols.rows.loader import Loaded, load_columns
 
 _ROWS_A_BLOCK = 2**17
+_VARIANTS_A_CALL = 10
 
 
-class _Swept(NamedTuple):
-    """One variant of a block."""
+class _Batch(NamedTuple):
+    """Some variants of a block, as they are before the sweep."""
 
     inputs: Inputs
-    variant: int
-    models: Ints
+    variants: list[int]
+    models: Ints  # (runs, variants)
     rows: Loaded
-    plain: Loaded
     codes: list[Indices]
-    sheet: int
+    sheets: Ints
 
 
 class SweptRowPass(RowPass):
@@ -64,7 +67,7 @@ class SweptRowPass(RowPass):
         wanted = bool(power) or not {*INFLUENCE, "unit_error"}.isdisjoint(names)
         self.has_level_column = wanted and len(effects.levels) == 1
         if self.has_level_column:
-            self.row_models = _with_level_column(self.row_models, self.loader.shape.columns)
+            self.row_models = _with_level_column(self.row_models, self.loader.shape.width)
         self._groups, self._sheets = np.append(effects.group, -1), np.append(effects.sheet, 0)
         pairs = combinations(range(len(effects.levels)), 2)
         self._split = [(a, b) for a, b in pairs if (effects.n_parts[:, b, a] > 1).any()]
@@ -76,55 +79,101 @@ class SweptRowPass(RowPass):
             blocks.size = max(blocks.size, min(len(data.scan.table) // 8, _ROWS_A_BLOCK))
         return blocks
 
-    def _sweep(self, inputs: Inputs, models: Ints) -> Iterator[_Swept]:
-        starts = inputs.block.runs.starts
+    def _batches(self, inputs: Inputs, models: Ints, most: int) -> Iterator[_Batch]:
+        """Variants come at ``most`` so many at a time, or singly if their fixed inputs may differ."""
         codes = self.coder(inputs.block, self._groups[models.max(axis=1, initial=-1)])
-        for own_inputs, variant, own, plain in super().load(inputs, models):
-            rows = self.effects.swept(plain, starts, own[:, None], codes)
-            sheet = self._sheets[own.max(initial=-1)]
-            if self.has_level_column:
-                totals = by_row(self.effects.table[sheet, :, WEIGHT], codes[0])
-                rows = _with_column(rows, np.sqrt(np.reciprocal(totals, out=totals), out=totals))
-            if self.counted is not None:
-                weights = self.loader.design.weights
-                given = 1.0 if weights is None else own_inputs[weights]
-                counts = self.effects.all_levels(self.counted[sheet], codes)
-                rows = _with_weights(rows, np.where(counts, given, 0.0))
-            yield _Swept(own_inputs, variant, own, rows, plain, codes, sheet)
+        sheets, design = self._sheets[models.max(axis=0, initial=-1)], self.loader.design
+        if self.fitted.learnt or self.counted is not None:
+            for k, (own, variant, _, rows) in enumerate(super().load(inputs, models)):
+                if self.counted is not None:
+                    given = 1.0 if design.weights is None else own[design.weights]
+                    counts = self.effects.all_levels(self.counted[sheets[k]], codes)
+                    rows = _with_weights(rows, np.where(counts, given, 0.0))
+                yield _Batch(own, [variant], models[:, [k]], rows, codes, sheets[[k]])
+            return
+        inputs.offset, variants = self.fitted.model.formula.offset, self.index.variants
+        rows = self.loader.of_inputs(inputs, (variants % design.n_variants).tolist())
+        for some in (slice(first, first + most) for first in range(0, len(variants), most)):
+            own_rows = _of_variants(rows, some)
+            yield _Batch(
+                inputs, variants[some].tolist(), models[:, some], own_rows, codes, sheets[some]
+            )
 
     def load(self, inputs: Inputs, models: Ints) -> Iterator[tuple[Inputs, int, Ints, Loaded]]:
-        return (swept[:4] for swept in self._sweep(inputs, models))
+        starts = inputs.block.runs.starts
+        for batch in self._batches(inputs, models, 1):
+            rows = self.effects.swept(batch.rows, starts, batch.models, batch.codes)
+            yield batch.inputs, batch.variants[0], batch.models[:, 0].copy(), rows
 
     def views(self, inputs: Inputs, models: Ints, refitted: bool) -> Iterator[View]:
-        starts, names = inputs.block.runs.starts, [one for one in self.names if one != "outside"]
-        for swept in self._sweep(inputs, models):
-            solved = self.solved[swept.models]
-            found = evaluate_rows(
-                swept.rows, starts, solved, self.row_models, names, refitted, self.power
-            )
-            view = View(*swept[:3], *found)
-            view.digests += key_digests(swept.plain, starts, swept.codes)[:, 0]
-            if "outside" in self.names:
-                ranges = evaluate_rows(
-                    swept.plain, starts, solved, self.plain_models, ["outside"], refitted
-                )
-                view.values["outside"] = ranges[0]["outside"]
-            self._add_effects(view, swept)
-            yield view
+        starts = inputs.block.runs.starts
+        for batch in self._batches(inputs, models, _VARIANTS_A_CALL):
+            found, digests = self._evaluate(batch, refitted)
+            digests += key_digests(batch.rows, starts, batch.codes)
+            for k, variant in enumerate(batch.variants):
+                values, own = {name: every[k] for name, every in found.items()}, batch.models[:, k]
+                if "outside" in self.names:
+                    plain = _of_variants(batch.rows, slice(k, k + 1))
+                    values["outside"] = evaluate_rows(
+                        plain, starts, self.solved[own], self.plain_models, ["outside"], refitted
+                    )[0]["outside"]
+                view = View(batch.inputs, variant, own, values, digests[:, k])
+                self._add_effects(view, batch.sheets[k], batch.codes)
+                yield view
 
-    def _add_effects(self, view: View, swept: _Swept) -> None:
+    def _evaluate(self, batch: _Batch, refitted: bool) -> tuple[dict[str, Floats], Floats]:
+        """What ``evaluate_rows`` gives for the swept rows, by variant; and (runs, variants) digests."""
+        starts, models = batch.inputs.block.runs.starts, self.row_models
+        (n_runs, n_variants), size, n_maps = (
+            batch.models.shape,
+            int(starts[-1]),
+            models.maps.shape[2],
+        )
+        found = {name: new_array((n_variants, size)) for name in self.names if name != "outside"}
+        targets = np.zeros((n_variants, len(OUTPUTS) + n_maps), np.int64)
+        for name, values in found.items():
+            targets[:, OUTPUTS.index(name)] = address_of(values) + 8 * size * np.arange(n_variants)
+        found["mapped"] = new_array((n_variants, n_maps, size))
+        offsets = 8 * size * np.arange(n_variants * n_maps).reshape(n_variants, n_maps)
+        targets[:, len(OUTPUTS) :] = address_of(found["mapped"]) + offsets
+        p = 0 if self.power is None else models.estimate.shape[1]
+        digests, meat = np.zeros(n_runs * n_variants), np.zeros((n_runs * n_variants, p, p))
+        pass_swept_runs(
+            batch.rows.packed,
+            starts,
+            np.ascontiguousarray(self.solved[batch.models]),
+            models,
+            self._sweeper(batch),
+            targets,
+            Outputs(refitted, targets[0].copy(), digests, meat, self.power or 0),
+            new_tile(len(models.columns) + SPARE_COLUMNS),
+            np.empty((p, p)),
+        )
+        found["meat"] = meat.reshape(n_runs, n_variants, p, p).swapaxes(0, 1)
+        return found, digests.reshape(n_runs, n_variants)
+
+    def _sweeper(self, batch: _Batch) -> Sweeper:
+        table, shape = self.effects.table, self.loader.shape
+        effects = coded(1, batch.codes, self.effects.by_effect(table))
+        effects = effects._replace(tables=effects.tables + table.strides[0] * batch.sheets[:, None])
+        tile = new_tile(table.shape[2] + 1)
+        columns = [*tile[FIRST_COLUMN : FIRST_COLUMN + shape.width], tile[WEIGHT]]
+        swept = load_columns(columns, None).packed
+        return Sweeper(effects, self.effects.shift, tile, swept, self.has_level_column)
+
+    def _add_effects(self, view: View, sheet: int, codes: Sequence[Indices]) -> None:
         """Turn the values of swept rows into those of the rows, and null what is not known."""
         values, effects, response = view.values, self.effects, self.fitted.model.positions[-1]
         if "fitted" in values:
-            entries = effects.table[swept.sheet, :, FIRST_COLUMN + response]
-            pairs = zip(effects.spans, swept.codes, strict=True)
+            entries = effects.table[sheet, :, FIRST_COLUMN + response]
+            pairs = zip(effects.spans, codes, strict=True)
             values["effects"] = sum(by_row(entries[span], own) for span, own in pairs)  # type: ignore[assignment]
             values["fitted"] += values["effects"]
             values["fitted"] += view.spread(effects.shift[:, response])
         for a, b in self._split:
-            parts = effects.parts[swept.sheet]
-            of_a = by_row(parts[b, effects.spans[a]], swept.codes[a])
-            apart = of_a != by_row(parts[a, effects.spans[b]], swept.codes[b])
+            parts = effects.parts[sheet]
+            of_a = by_row(parts[b, effects.spans[a]], codes[a])
+            apart = of_a != by_row(parts[a, effects.spans[b]], codes[b])
             for name in values.keys() & {"fitted", "resid"}:
                 values[name][apart] = np.nan
         unknown = set() if len(effects.levels) == 1 else {*INFLUENCE, "unit_error"}
@@ -147,22 +196,15 @@ def _with_level_column(models: RowModels, column: int) -> RowModels:
     )
 
 
-def _with_input(rows: Loaded, values: Floats, **changes: object) -> Loaded:
-    """One variant's rows with a further derived input."""
-    packed = rows.packed._replace(
-        addresses=np.append(rows.packed.addresses, [[address_of(values)]], axis=1),
-        derived_inputs=rows.packed.derived_inputs + 1,
-        **changes,  # type: ignore[arg-type]
-    )
-    return Loaded(packed, rows.shape, (rows, values))
-
-
-def _with_column(rows: Loaded, values: Floats) -> Loaded:
-    parts = np.append(rows.packed.parts, [[rows.packed.addresses.shape[1], -1]], axis=0)
-    return _with_input(
-        rows, values, parts=parts, first_part=np.append(rows.packed.first_part, len(parts))
-    )
+def _of_variants(rows: Loaded, some: slice) -> Loaded:
+    return rows._replace(packed=rows.packed._replace(addresses=rows.packed.addresses[some]))
 
 
 def _with_weights(rows: Loaded, weights: Floats) -> Loaded:
-    return _with_input(rows, weights, weight_input=rows.packed.addresses.shape[1])
+    """One variant's rows under other weights, which are not part of their digest."""
+    packed = rows.packed._replace(
+        addresses=np.append(rows.packed.addresses, [[address_of(weights)]], axis=1),
+        derived_inputs=rows.packed.derived_inputs + 1,
+        weight_input=rows.packed.addresses.shape[1],
+    )
+    return Loaded(packed, rows.shape, (rows, weights))

@@ -30,6 +30,7 @@ from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate
 
 COUNT, WEIGHT, FIRST_COLUMN = range(3)  # Along a row of a level table.
 _AHEAD = 32  # Rows.
+PLACES = TILE_ROWS + _AHEAD
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -38,6 +39,7 @@ class Coded(NamedTuple):
 
     codes: Ints  # For each effect, the address of an int32 for each row.
     tables: Ints  # (variants, effects): the address that level 0 has, or would have.
+    places: Ints  # (effects, PLACES): scratch space for ``find_places``.
 
 
 def table_stride(n_columns: int) -> int:
@@ -59,11 +61,12 @@ def sweep(
 
     ``shifts`` is (runs, variants, columns). A code of -1 gives NaN.
     """
-    for variant in range(shifts.shape[1]):
-        for run in range(len(shifts)):
-            for start in range(starts[run], starts[run + 1], TILE_ROWS):
-                count = min(TILE_ROWS, starts[run + 1] - start)
-                _sweep_tile(rows, variant, start, count, starts[-1], shifts[run], effects, tile)
+    for run in range(len(shifts)):
+        for start in range(starts[run], starts[run + 1], TILE_ROWS):
+            count = min(TILE_ROWS, starts[run + 1] - start)
+            find_places(effects, start, count, starts[-1], tile)
+            for variant, shift in enumerate(shifts[run]):
+                sweep_tile(rows, variant, start, count, shift, effects, tile)
                 for j in range(shifts.shape[2]):
                     target, swept = address_of(out[variant, j]), as_vectors(tile)[FIRST_COLUMN + j]
                     for v in range(n_vectors(count)):
@@ -71,20 +74,28 @@ def sweep(
 
 
 @routine
-def _sweep_tile(
-    rows: Rows,
-    variant: int,
-    start: int,
-    count: int,
-    end: int,
-    shifts: Floats,
-    effects: Coded,
-    tile: Floats,
+def find_places(effects: Coded, start: int, count: int, end: int, tile: Floats) -> None:
+    """Note where a tile's rows, and the next few, stand in the tables of any variant."""
+    stride, wanted = _stride_of(tile), n_vectors(count) * LANES + _AHEAD
+    known = min(wanted, end - start)
+    for k, codes in enumerate(effects.codes):
+        places = effects.places[k]
+        prefetch(codes, (start + PLACES) // 2)
+        for row in onward(0, known):
+            places[row] = int32_at(codes + 4 * start, row) * stride
+        for row in onward(known, wanted):  # Padding adds zeros to some level.
+            places[row] = places[known - 1]
+
+
+@routine
+def sweep_tile(
+    rows: Rows, variant: int, start: int, count: int, shifts: Floats, effects: Coded, tile: Floats
 ) -> None:
+    """Fill a tile with one variant's swept columns, after their levels' counts and weights."""
     vectors, any_effects = as_vectors(tile), len(effects.codes) > 0
     for k, table in enumerate(effects.tables[variant]):
-        _fetch_entries(tile, start, count, end - 1, effects.codes[k], table, k > 0)
-    for j, shift in enumerate(shifts[variant]):
+        _fetch_entries(tile, count, address_of(effects.places[k]), table, k > 0)
+    for j, shift in enumerate(shifts):
         address = locate_column(rows, variant, j, start, count, tile, _stride_of(tile))
         column = vectors[FIRST_COLUMN + j]
         for v in range(n_vectors(count)):
@@ -93,23 +104,19 @@ def _sweep_tile(
 
 
 @routine
-def _fetch_entries(
-    tile: Floats, start: int, count: int, last: int, codes: int, table: int, add: bool
-) -> None:
+def _fetch_entries(tile: Floats, count: int, places: int, table: int, add: bool) -> None:
     """Put in a tile, or add to it, the table's entries for some rows."""
-    stride = _stride_of(tile)
 
     def entries(row: int, panel: int) -> Vector:
-        prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride + panel)
-        code = int32_at(codes, min(row, last))
-        if code < 0:
+        prefetch(table + 8 * panel, int64_at(places, row + _AHEAD))
+        if int64_at(places, row) < 0:
             return splat(np.nan)
-        return load(table, code * stride + panel, first_lanes(LANES))
+        return load(table + 8 * panel, int64_at(places, row), first_lanes(LANES))
 
-    for k in range(0, stride, LANES):
+    for k in range(0, _stride_of(tile), LANES):
         z = as_vectors(tile)[k:]
-        for v in range(n_vectors(count)):
-            i = start + v * LANES
+        for v in onward(0, n_vectors(count)):
+            i = np.int64(v) * LANES
             low = entries(i, k), entries(i + 1, k), entries(i + 2, k), entries(i + 3, k)
             high = entries(i + 4, k), entries(i + 5, k), entries(i + 6, k), entries(i + 7, k)
             by_column = transposed((*low, *high))
@@ -137,14 +144,16 @@ def sum_levels(
     for run in range(len(shifts)):
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count = min(TILE_ROWS, starts[run + 1] - start)
-            for variant in range(shifts.shape[1]):
+            find_places(effects, start, count, end, tile)
+            find_places(sums, start, count, end, tile)
+            for variant, shift in enumerate(shifts[run]):
                 digest = load_weights(rows, variant, start, count, vectors, variant > 0)[1]
                 digests[run, variant] += int(digest)
                 if len(sums.codes):
-                    _sweep_tile(rows, variant, start, count, end, shifts[run], effects, tile)
+                    sweep_tile(rows, variant, start, count, shift, effects, tile)
                     _weigh(tile, count, shifts.shape[2], loadings[run, variant])
                 for k, table in enumerate(sums.tables[variant]):
-                    _add_entries(tile, start, count, end - 1, sums.codes[k], table)
+                    _add_entries(tile, count, address_of(sums.places[k]), table)
 
 
 @routine
@@ -161,31 +170,32 @@ def _weigh(tile: Floats, count: int, width: int, loadings: Floats) -> None:
 
 
 @routine
-def _add_entries(tile: Floats, start: int, count: int, last: int, codes: int, table: int) -> None:
+def _add_entries(tile: Floats, count: int, places: int, table: int) -> None:
     """Add a tile's rows to their levels.
 
-    A load waits for any store to its place. So consecutive rows of a level are summed in a register,
-    and all but the last of those sums go to a spare row, which takes no branch.
+    A load waits for any store to its place. So eight rows of one level are summed first.
     """
-    stride, whole, spare = _stride_of(tile), first_lanes(LANES), address_of(tile[_stride_of(tile)])
+    whole = first_lanes(LANES)
 
-    def place(row: int) -> int:  # Padding adds zeros to some level.
-        prefetch(table, int32_at(codes, min(row + _AHEAD, last)) * stride)
-        return int32_at(codes, min(row, last)) * stride
+    def add(address: int, row: int, terms: Vector) -> None:
+        place = int64_at(places, row)
+        prefetch(address, int64_at(places, row + _AHEAD))
+        store(address, place, whole, load(address, place, whole) + terms)
 
-    for v in range(n_vectors(count)):
-        i = start + v * LANES
-        first = place(i), place(i + 1), place(i + 2), place(i + 3)
-        places = (*first, place(i + 4), place(i + 5), place(i + 6), place(i + 7), -1)
-        for panel in range(0, stride, LANES):
-            z, total = as_vectors(tile)[panel:], splat(0.0)
+    for panel in range(0, _stride_of(tile), LANES):
+        z, address = as_vectors(tile)[panel:], table + 8 * panel
+        for v in onward(0, n_vectors(count)):
+            i = np.int64(v) * LANES
             low, high = (z[0, v], z[1, v], z[2, v], z[3, v]), (z[4, v], z[5, v], z[6, v], z[7, v])
-            by_row = transposed((*low, *high))
-            for lane in range(LANES):
-                total, goes_on = total + by_row[lane], places[lane] == places[lane + 1]
-                at = spare + 8 * LANES * lane if goes_on else table + 8 * (places[lane] + panel)
-                store(at, 0, whole, load(at, 0, whole) + total)
-                total = where(goes_on, total, 0.0)
+            a, b, c, d, e, f, g, h = by_row = transposed((*low, *high))
+            first, differ = int64_at(places, i), int64_at(places, i) ^ int64_at(places, i + 7)
+            for lane in range(1, 7 if differ == 0 else 0):
+                differ |= first ^ int64_at(places, i + lane)
+            if differ == 0:
+                add(address, i, ((a + b) + (c + d)) + ((e + f) + (g + h)))
+            else:
+                for lane in range(LANES):
+                    add(address, i + lane, by_row[lane])
 
 
 @kernel
