@@ -10,7 +10,7 @@ from fastols.estimators.absorbed.levels import Levels
 from fastols.estimators.absorbed.rank import spans_of
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
-from fastols.kernels.effects.sweep import PLACES, Coded, digest_levels, sweep
+from fastols.kernels.effects.sweep import PLACES, Coded, sweep
 from fastols.kernels.tiles import INPUT, new_tile
 from fastols.rows.doubles import address_of
 from fastols.rows.loader import Loaded
@@ -37,7 +37,7 @@ class Effects:
     low: Floats  # The range of each column and raw predictor, before the sweep.
     high: Floats
     n_parts: Ints  # As in a ``Census``.
-    digest: Ints  # From ``key_digests``.
+    digest: Ints  # From ``digest_levels``.
 
     def take(self, models: Ints) -> "Effects":
         """Those of some of the models."""
@@ -63,7 +63,10 @@ class Effects:
         out = new_array((n_variants, width, int(starts[-1])))
         if (model := models[:, 0].max(initial=-1)) >= 0:  # Otherwise nothing reads them.
             tables = self.by_effect(self.table[self.sheet[model] :])
-            tile, effects = new_tile(self.table.shape[2] + 1), coded(n_variants, codes, tables)
+            tile, effects = (
+                new_tile(self.table.shape[2] + 1),
+                coded(codes, sheet_addresses(tables, np.arange(n_variants))),
+            )
             sweep(packed, starts, self.shift[models], effects, out, tile)
         addresses = address_of(out) + out.strides[1] * np.arange(n_variants * width)
         parts, n_parts = np.full((width, 2), -1), packed.first_part[width]
@@ -78,27 +81,16 @@ class Effects:
         return Loaded(packed, rows.shape, (rows, out))
 
 
-def coded(
-    n_variants: int, codes: Sequence[Indices], tables: Sequence[Floats], firsts: Sequence[int] = ()
-) -> Coded:
-    """Some effects' codes and (variants, levels, stride) tables, which may lack their ``firsts`` levels."""
-    addresses = np.empty((n_variants, len(tables)), np.int64)
-    for own, table, first in zip(addresses.T, tables, firsts or [0] * len(tables), strict=True):
-        sheet, level, _ = table.strides
-        own[:] = address_of(table) - first * level + sheet * np.arange(n_variants)
+def sheet_addresses(tables: Sequence[Floats], sheets: Ints) -> Ints:
+    """(sheets, tables): where some sheets of (sheets, levels, stride) tables start."""
+    starts = np.array(list(map(address_of, tables)), np.int64)
+    return starts + np.outer(sheets, np.array([table.strides[0] for table in tables], np.int64))
+
+
+def coded(codes: Sequence[Indices], tables: Ints) -> Coded:
+    """The effects' codes, and the addresses of their tables."""
     places = np.empty((len(codes), PLACES), np.int64)
-    return Coded(np.array(list(map(address_of, codes)), np.int64), addresses, places)
-
-
-def key_digests(rows: Loaded, starts: Ints, codes: Sequence[Indices]) -> Ints:
-    """(runs, variants): a checksum that ties the rows' levels to their last column.
-
-    The states' own see only whether a key is null.
-    """
-    packed, digests = rows.packed, np.zeros((len(starts) - 1, rows.n_variants), np.int64)
-    last = packed.addresses[:, packed.parts[packed.first_part[rows.shape.width - 1], INPUT]].copy()
-    digest_levels(last, starts, np.array(list(map(address_of, codes))), digests)
-    return digests
+    return Coded(np.array(list(map(address_of, codes)), np.int64), tables, places)
 
 
 def by_row(by_level: np.ndarray, codes: Indices) -> Floats:

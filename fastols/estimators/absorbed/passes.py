@@ -1,13 +1,13 @@
 """Passes over the rows of a fit with effects: sums by level, and the states of swept columns."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from fastols.estimators.absorbed.effects import Effects, coded, key_digests
+from fastols.estimators.absorbed.effects import Effects, coded, sheet_addresses
 from fastols.estimators.absorbed.levels import Coder
 from fastols.groups.keys import Keys
 from fastols.io.arrays import new_array
@@ -24,7 +24,7 @@ from fastols.thresholds import THRESHOLDS
 
 Result = TypeVar("Result")
 ALL_USABLE = np.empty(0)  # In place of weights that are all 1.
-_CELLS_A_JOB = 2**20  # Bounds the copies that a thread makes of a block's variants.
+_CELLS_A_JOB = 2**22  # Bounds the copies that a thread makes of a block's variants.
 
 
 class Piece(NamedTuple):
@@ -126,47 +126,54 @@ class Passes:
         effects, stride = self.effects, self.effects.table.shape[2]
         factors = np.empty((self.plain.size, 0)) if loadings is None else loadings
 
-        def add(piece: Piece, into: Mapping[int, Floats], firsts: Sequence[int]) -> Ints:
+        def add(piece: Piece, into: Mapping[int, Floats], firsts: Mapping[int, int]) -> Ints:
+            """The tables may lack their ``firsts`` levels. Returns the digests."""
             known = effects.by_effect(effects.table[piece.sheets]) if swept else []
-            n_variants, digests = piece.rows.n_variants, np.zeros(piece.models.shape, np.int64)
+            sheets = np.arange(piece.rows.n_variants)
+            sums = np.zeros((len(sheets), len(piece.codes)), np.int64)
+            sums[:, list(into)] = sheet_addresses(list(into.values()), sheets)
+            for k, first in firsts.items():
+                sums[:, k] -= 8 * stride * first
             sum_levels(
                 piece.rows.packed,
                 piece.starts,
                 effects.shift[piece.models],
-                coded(n_variants, piece.codes[: len(known)], known),
+                coded(piece.codes, sheet_addresses(known, sheets)),
                 factors[piece.models],
-                coded(n_variants, [piece.codes[k] for k in into], list(into.values()), firsts),
-                digests,
+                sums,
+                digests := np.zeros((2, *piece.models.shape), np.int64),
                 new_tile(stride + 1),
             )
             return digests
 
         def work(piece: Piece) -> Callable[[], None]:
             """Sum the effects whose levels here span a short range, into tables of the piece's own."""
-            block, own, firsts = piece.visit.block, {}, []
+            block, own, firsts = piece.visit.block, {}, {}
             for k in tables:
                 low, high = int(piece.codes[k].min()), int(piece.codes[k].max())
                 if low < 0:
                     raise changed_rows()
                 if 2 * (high - low) < max(block.size, THRESHOLDS.fewest_block_rows):
-                    own[k] = new_array((piece.rows.n_variants, high + 1 - low, stride))
+                    own[k], firsts[k] = (
+                        new_array((piece.rows.n_variants, high + 1 - low, stride)),
+                        low,
+                    )
                     own[k].fill(0.0)
-                    firsts.append(low)
-            piece.visit.digests.append((piece.visit.models, add(piece, own, firsts).astype(float)))
+            of_rows, of_levels = add(piece, own, firsts)
+            piece.visit.digests.append((piece.visit.models, of_rows.astype(float)))
             if len(weights):
                 weights[block.first_row + block.table_rows()] = piece.weights()
-            digests = 0 if swept else key_digests(piece.rows, piece.starts, piece.codes)
-            return partial(finish, piece, own, firsts, digests)
+            return partial(finish, piece, own, firsts, of_levels)
 
         def finish(
-            piece: Piece, own: dict[int, Floats], firsts: list[int], keys: Ints | int
+            piece: Piece, own: dict[int, Floats], firsts: dict[int, int], keys: Ints
         ) -> None:
             """Add those on, and add the rows to the other effects in place: one piece at a time."""
             effects.digest[piece.models] += keys
-            for (k, sums), first in zip(own.items(), firsts, strict=True):
-                tables[k][piece.sheets, first : first + sums.shape[1]] += sums
+            for k, sums in own.items():
+                tables[k][piece.sheets, firsts[k] : firsts[k] + sums.shape[1]] += sums
             if rest := {k: table[piece.sheets] for k, table in tables.items() if k not in own}:
-                add(piece, rest, [0] * len(rest))
+                add(piece, rest, {})
 
         for finishing in self.map("Summing levels", models, work):
             finishing()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.estimators.absorbed.effects import by_row, coded, key_digests
+from fastols.estimators.absorbed.effects import by_row, coded, sheet_addresses
 from fastols.estimators.absorbed.levels import Coder, looking_up
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.rowpass import RowPass, View, evaluate_rows
@@ -30,7 +30,7 @@ from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded, load_columns
 
 _ROWS_A_BLOCK = 2**17
-_VARIANTS_A_CALL = 10
+_VARIANTS_A_CALL = 25
 
 
 class _Batch(NamedTuple):
@@ -109,7 +109,6 @@ class SweptRowPass(RowPass):
         starts = inputs.block.runs.starts
         for batch in self._batches(inputs, models, _VARIANTS_A_CALL):
             found, digests = self._evaluate(batch, refitted)
-            digests += key_digests(batch.rows, starts, batch.codes)
             for k, variant in enumerate(batch.variants):
                 values, own = {name: every[k] for name, every in found.items()}, batch.models[:, k]
                 if "outside" in self.names:
@@ -154,8 +153,7 @@ class SweptRowPass(RowPass):
 
     def _sweeper(self, batch: _Batch) -> Sweeper:
         table, shape = self.effects.table, self.loader.shape
-        effects = coded(1, batch.codes, self.effects.by_effect(table))
-        effects = effects._replace(tables=effects.tables + table.strides[0] * batch.sheets[:, None])
+        effects = coded(batch.codes, sheet_addresses(self.effects.by_effect(table), batch.sheets))
         tile = new_tile(table.shape[2] + 1)
         columns = [*tile[FIRST_COLUMN : FIRST_COLUMN + shape.width], tile[WEIGHT]]
         swept = load_columns(columns, None).packed

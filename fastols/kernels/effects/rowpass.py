@@ -6,10 +6,10 @@ import numpy as np
 
 from fastols.kernels.basis import RowModels, model_of
 from fastols.kernels.compiler import Floats, Ints, kernel
-from fastols.kernels.effects.sweep import WEIGHT, Coded, find_places, sweep_tile
+from fastols.kernels.effects.sweep import WEIGHT, Coded, digest_levels, find_places, sweep_tile
 from fastols.kernels.rowpass import Outputs, _pass_tile, _put
 from fastols.kernels.simd.layouts import n_vectors
-from fastols.kernels.simd.vectors import as_vectors, splat, sqrt
+from fastols.kernels.simd.vectors import LANES, as_vectors, prefetch, splat, sqrt
 from fastols.kernels.state import add_digest
 from fastols.kernels.tiles import TILE_ROWS, Rows, load_weights
 
@@ -50,9 +50,12 @@ def pass_swept_runs(
             for variant, model in enumerate(run_models[run]):
                 own = run * len(targets) + variant
                 digest = load_weights(rows, variant, start, count, as_vectors(tile), variant > 0)[1]
+                digest += digest_levels(rows, variant, shifts.shape[1] - 1, start, count, effects)
                 out.digests[own] = add_digest(out.digests[own], digest)
                 for k, target in enumerate(targets[variant]):
                     addresses[k] = target + 8 * start if target else 0
+                    for v in range(n_vectors(count) if target else 0):  # Arrives during the sweep.
+                        prefetch(target, start + v * LANES)
                 if model < 0:
                     for address in addresses:
                         for v in range(n_vectors(count)):

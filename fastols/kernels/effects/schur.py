@@ -10,7 +10,19 @@ import numpy as np
 
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints, kernel, onward, routine
 from fastols.kernels.effects.graph import weight_of
-from fastols.kernels.simd.vectors import Vector, as_vectors, first_lanes, muladd, splat, where
+from fastols.kernels.simd.vectors import (
+    LANES,
+    Vector,
+    address_of,
+    as_vectors,
+    first_lanes,
+    muladd,
+    prefetch,
+    splat,
+    where,
+)
+
+_AHEAD = 32  # Rows.
 
 
 class Links(NamedTuple):
@@ -63,7 +75,10 @@ def _multiply(
             continue
         total, weight = splat(0.0), 0.0
         for row in onward(starts[level], starts[level + 1]):
-            w = weight_of(weights, row)
+            w, ahead = weight_of(weights, row), min(np.int64(row) + _AHEAD, others.shape[1] - 1)
+            place = others[0, np.uint64(ahead)] * LANES
+            prefetch(address_of(x), place)
+            prefetch(address_of(out), place)
             total, weight = muladd(row_total(row, splat(-0.0)), w, total), weight + w
         if weight == 0.0:
             continue

@@ -17,28 +17,30 @@ from fastols.kernels.simd.vectors import (
     Vector,
     address_of,
     as_vectors,
+    finish_hash,
     first_lanes,
     load,
+    mix_hash,
     muladd,
     prefetch,
     splat,
     store,
+    total,
     transposed,
     where,
 )
-from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
+from fastols.kernels.tiles import INPUT, TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
 
 COUNT, WEIGHT, FIRST_COLUMN = range(3)  # Along a row of a level table.
 _AHEAD = 32  # Rows.
 PLACES = TILE_ROWS + _AHEAD
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Coded(NamedTuple):
     """The levels of a block's rows in some effects, and the tables that they point into."""
 
     codes: Ints  # For each effect, the address of an int32 for each row.
-    tables: Ints  # (variants, effects): the address that level 0 has, or would have.
+    tables: Ints  # (variants, effects or 0): the address that level 0 has, or would have.
     places: Ints  # (effects, PLACES): scratch space for ``find_places``.
 
 
@@ -92,7 +94,7 @@ def sweep_tile(
     rows: Rows, variant: int, start: int, count: int, shifts: Floats, effects: Coded, tile: Floats
 ) -> None:
     """Fill a tile with one variant's swept columns, after their levels' counts and weights."""
-    vectors, any_effects = as_vectors(tile), len(effects.codes) > 0
+    vectors, any_effects = as_vectors(tile), effects.tables.shape[1] > 0
     for k, table in enumerate(effects.tables[variant]):
         _fetch_entries(tile, count, address_of(effects.places[k]), table, k > 0)
     for j, shift in enumerate(shifts):
@@ -124,6 +126,21 @@ def _fetch_entries(tile: Floats, count: int, places: int, table: int, add: bool)
                 z[lane, v] = z[lane, v] + by_column[lane] if add else by_column[lane]
 
 
+@routine
+def digest_levels(
+    rows: Rows, variant: int, j: int, start: int, count: int, effects: Coded
+) -> float:
+    """A checksum that ties a tile's levels to column j. The loader's sees only if a key is null."""
+    address = rows.addresses[variant, rows.parts[rows.first_part[j], INPUT]] + 8 * start
+    digest = splat(0.0)
+    for v in range(n_vectors(count)):
+        hashed = read(address, v, count)
+        for k in range(len(effects.places)):
+            hashed = mix_hash(hashed, read(address_of(effects.places[k]), v, count))
+        digest += where(within(count, v), finish_hash(hashed), 0.0)
+    return total(digest)
+
+
 @kernel
 def sum_levels(
     rows: Rows,
@@ -131,29 +148,37 @@ def sum_levels(
     shifts: Floats,
     effects: Coded,
     loadings: Floats,
-    sums: Coded,
+    sums: Ints,
     digests: Ints,
     tile: Floats,
 ) -> None:
-    """Add each usable row's 1, w and w·x to its levels' ``sums``, and its hash to ``digests``.
+    """Add each usable row's 1, w and w·x to its levels' sums.
+
+    ``sums`` is like ``effects.tables``, with 0 for an effect that is not wanted. ``digests`` is
+    (2, runs, variants): the loader's and, if the rows are not swept, those of the levels.
 
     x is the row as ``sweep`` gives it, under any ``effects``. If ``loadings`` has space, in the
     shape of ``shifts``, w·x is first multiplied by xᵀ·loadings: by a residual, for a score.
     """
-    vectors, end = as_vectors(tile), starts[-1]
+    vectors, width, any_sums = as_vectors(tile), shifts.shape[2], False
+    for table in sums[0]:
+        any_sums |= table != 0
     for run in range(len(shifts)):
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count = min(TILE_ROWS, starts[run + 1] - start)
-            find_places(effects, start, count, end, tile)
-            find_places(sums, start, count, end, tile)
+            find_places(effects, start, count, starts[-1], tile)
             for variant, shift in enumerate(shifts[run]):
                 digest = load_weights(rows, variant, start, count, vectors, variant > 0)[1]
-                digests[run, variant] += int(digest)
-                if len(sums.codes):
+                digests[0, run, variant] += int(digest)
+                if effects.tables.shape[1] == 0:
+                    digest = digest_levels(rows, variant, width - 1, start, count, effects)
+                    digests[1, run, variant] += int(digest)
+                if any_sums:
                     sweep_tile(rows, variant, start, count, shift, effects, tile)
-                    _weigh(tile, count, shifts.shape[2], loadings[run, variant])
-                for k, table in enumerate(sums.tables[variant]):
-                    _add_entries(tile, count, address_of(sums.places[k]), table)
+                    _weigh(tile, count, width, loadings[run, variant])
+                for k, table in enumerate(sums[variant]):
+                    if table:
+                        _add_entries(tile, count, address_of(effects.places[k]), table)
 
 
 @routine
@@ -207,22 +232,6 @@ def usable_weights(rows: Rows, weights: Floats, tile: Floats) -> None:
         load_weights(rows, 0, start, count, vectors, False)
         for v in range(n_vectors(count)):
             store(address_of(weights), start + v * LANES, within(count, v), vectors[WEIGHTS, v])
-
-
-@kernel
-def digest_levels(columns: Ints, starts: Ints, codes: Ints, digests: Ints) -> None:
-    """Add to (runs, variants) a hash of each row's levels with its value at a variant's address."""
-    for variant, column in enumerate(columns):
-        for run in range(len(digests)):
-            digest = np.uint64(0)
-            for own in codes:
-                for row in range(starts[run], starts[run + 1]):
-                    value = np.uint64(int64_at(column, row))
-                    mixed = (
-                        value ^ (value >> np.uint64(32)) ^ np.uint64(int32_at(own, row))
-                    ) * _ODD
-                    digest += mixed >> np.uint64(40)
-            digests[run, variant] += np.int64(digest)
 
 
 @kernel
