@@ -5,6 +5,7 @@ explain, which are taken off the plain ones. Where that would cancel too many di
 refined by a pass that sums the swept columns, and a last pass reduces those by QR.
 """
 
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,7 @@ from fastols.estimators.spec import Spec
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.effects.sweep import COUNT, FIRST_COLUMN, table_stride
+from fastols.kernels.threads import ordered_map
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
 from fastols.machine import check_memory
 from fastols.rows.data import Blocks, Data
@@ -132,10 +134,9 @@ class Absorber:
         passes, n_groups, width = self.passes, self.family.keys.size, tolerances.shape[1]
         models, tables = passes.models(groups), dict(enumerate(self.effects.by_effect(table)))
         explained, swept = np.empty((n_groups, len(table), width, width)), groups is not None
-        if len(tables) == 1:
-            passes.sum(models, tables, swept)
-        for variant, sums in enumerate(table):
-            own, weights = slice(variant, None, len(table)), ALL_USABLE
+
+        def solve(variant: int) -> None:
+            sums, own, weights = table[variant], slice(variant, None, len(table)), ALL_USABLE
             if len(tables) == 1:
                 explained[:, variant] = solve_one(sums, self.groups[0], n_groups, width)
             else:
@@ -146,6 +147,11 @@ class Absorber:
                 self.converged[own] &= ~failed
             if not swept:
                 self._count(variant, weights, sums[:, COUNT].astype(np.int64))
+
+        if len(tables) == 1:
+            passes.sum(models, tables, swept)
+        threads = self.threads if len(tables) == 1 < len(table) else 1  # Equations use their own.
+        deque(ordered_map(solve, range(len(table)), threads), maxlen=0)
         return explained.reshape(-1, width, width)
 
     def _space_for_weights(self, models: Ints) -> Floats:
