@@ -117,8 +117,8 @@ def _fetch_entries(tile: Floats, count: int, places: int, table: int, add: bool)
 
     for k in range(0, _stride_of(tile), LANES):
         z = as_vectors(tile)[k:]
-        for v in onward(0, n_vectors(count)):
-            i = np.int64(v) * LANES
+        for v in range(n_vectors(count)):
+            i = v * LANES
             low = entries(i, k), entries(i + 1, k), entries(i + 2, k), entries(i + 3, k)
             high = entries(i + 4, k), entries(i + 5, k), entries(i + 6, k), entries(i + 7, k)
             by_column = transposed((*low, *high))
@@ -209,8 +209,8 @@ def _add_entries(tile: Floats, count: int, places: int, table: int) -> None:
 
     for panel in range(0, _stride_of(tile), LANES):
         z, address = as_vectors(tile)[panel:], table + 8 * panel
-        for v in onward(0, n_vectors(count)):
-            i = np.int64(v) * LANES
+        for v in range(n_vectors(count)):
+            i = v * LANES
             low, high = (z[0, v], z[1, v], z[2, v], z[3, v]), (z[4, v], z[5, v], z[6, v], z[7, v])
             a, b, c, d, e, f, g, h = by_row = transposed((*low, *high))
             first, differ = int64_at(places, i), int64_at(places, i) ^ int64_at(places, i + 7)
