@@ -21,6 +21,8 @@ class Wanted:
     keys: Collection[str] = ()  # In these, "NA" is a value and "007" is not 7.
     labels: Collection[str] = ()  # In these, "NA" is null, but "007" is still not 7.
     texts: Collection[str] = ()  # These stay text, whatever they look like.
+    # If given, only these need be columns of their own: the others may come in stacks.
+    apart: Collection[str] | None = None
 
 
 @dataclass

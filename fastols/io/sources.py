@@ -1,17 +1,20 @@
 """Open whatever a user passes as ``data``."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.errors import DataError, shorten
+from fastols.io.arrays import ARROW_TYPES
 from fastols.io.columns import from_polars, is_instance, numeric_in_polars, table_of, to_column
 from fastols.io.csv.options import Csv
 from fastols.io.lazy import LazyFrame, Relation, Stream, tables_of
 from fastols.io.scans import Scan, Source, Wanted
+from fastols.io.stacks import by_columns, can_stack, members, stack, stack_name
 
 
 def open_source(data: Any, mentioned: Collection[str] = ()) -> Source:
@@ -57,26 +60,53 @@ class _Arrays(Source):
 
     def __init__(self, data: Mapping[Any, Any]) -> None:
         self.data = data
-        self.places: dict[str, tuple[Any, int | None]] = {}
+        self.vectors: dict[str, Any] = {}  # The key of each name.
+        self.matrices: dict[Any, dict[str, int]] = {}  # The members of each key.
+        names: dict[str, Any] = {}
         for key, values in data.items():
             if len(getattr(values, "shape", ())) == 2:
-                self.places |= {f"{key}[{j}]": (key, j) for j in range(values.shape[1])}
+                self.matrices[key] = members(str(key), values.shape[1])
+                names |= self.matrices[key]
             else:
-                self.places[str(key)] = (key, None)
-        self.names = tuple(self.places)
+                names[str(key)] = self.vectors[str(key)] = key
+        self.names, self._keys = tuple(names), {str(key): key for key in self.matrices}
+
+    def _place(self, name: str) -> tuple[Any, int | None]:
+        """The key of a column's array, and its place there if that is 2-D."""
+        if name in self.vectors:
+            return self.vectors[name], None
+        key = self._keys[name.rpartition("[")[0]]
+        return key, self.matrices[key][name]
+
+    def _stacks(self, wanted: Wanted) -> tuple[list[Any], Sequence[str]]:
+        """The keys of the arrays that are best left whole, and the columns that then remain."""
+        if wanted.apart is None or not self.matrices:
+            return [], wanted.columns
+        keys, left, apart = [], dict.fromkeys(wanted.columns), dict.fromkeys(wanted.apart)
+        for key, own in self.matrices.items():
+            clashes = own.keys() & self.vectors.keys() or stack_name(str(key)) in self.vectors
+            whole = own.keys() <= left.keys() and not own.keys() <= apart.keys()
+            if whole and not clashes and can_stack(self.data.get(key)):
+                keys.append(key)
+                left = dict.fromkeys(filterfalse(own.__contains__, left)) | apart
+        return keys, list(left)
 
     def scan(self, wanted: Wanted) -> Scan:
+        stacked, names = self._stacks(wanted)
         columns, used, matrices = [], {}, {}
-        for name in wanted.columns:
-            key, j = self.places[name]
+        for name in names:
+            key, j = self._place(name)
             if key not in self.data:
                 raise _gone(name)
             used[key] = self.data[key]
             if j is not None and key not in matrices:
-                matrices[key] = _by_columns(np.asanyarray(used[key]))
+                matrices[key] = _columns(np.asanyarray(used[key]), copy=key not in stacked)
             columns.append(to_column(name, used[key] if j is None else matrices[key][j]))
+        columns += [stack(str(key), self.data[key]) for key in stacked]
         if len(lengths := {len(values): field for field, values in columns}) > 1:
-            listed = ", ".join(f"{shorten(one.name)} has {n:,}" for n, one in lengths.items())
+            listed = ", ".join(
+                f"{shorten(one.name.removesuffix('[]'))} has {n:,}" for n, one in lengths.items()
+            )
             raise DataError(f"Columns must have the same number of rows, but {listed}.")
         _check_indexes(used)
         return Scan.of(table_of(columns))
@@ -93,14 +123,12 @@ def _check_indexes(columns: Mapping[Any, Any]) -> None:
             )
 
 
-def _by_columns(matrix: Any) -> Any:
-    """The transpose, with contiguous rows. Copying in strips keeps both sides in the cache."""
-    if matrix.flags.f_contiguous or type(matrix) is not np.ndarray:
-        return matrix.T
-    columns = np.empty(matrix.shape[::-1], matrix.dtype)
-    for start in range(0, len(matrix), 128):
-        columns[:, start : start + 128] = matrix[start : start + 128].T
-    return columns
+def _columns(matrix: Any, copy: bool) -> Any:
+    """The transpose. Copying all of it at once is quicker than a column at a time."""
+    plain = type(matrix) is np.ndarray and matrix.dtype in ARROW_TYPES
+    if copy and plain and not matrix.flags.f_contiguous:
+        return by_columns(matrix, matrix.dtype)
+    return matrix.T
 
 
 class _Pandas(Source):

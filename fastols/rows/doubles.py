@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastols.formula.design import MICROSECONDS_A_DAY
 from fastols.io.arrays import buffer_of, from_numpy, new_array, plain, ticks_a_day
+from fastols.io.stacks import by_columns
 from fastols.kernels import moves
 from fastols.kernels.compiler import Floats, Ints
 
@@ -27,7 +28,11 @@ def addresses_in_place(table: pa.Table, names: Sequence[str]) -> Ints:
     Arrow's C interface gives them all at once; asking column by column would take longer than
     fitting thousands of responses does.
     """
-    found, chosen = np.zeros(len(names), np.int64), table.select(names)
+    found = np.zeros(len(names), np.int64)
+    try:
+        chosen = table.select(names)
+    except KeyError:  # Some are in a stack.
+        return found
     if names and chosen.column(0).num_chunks == 1 and len(batches := chosen.to_batches()) == 1:
         schema, array = batches[0].__arrow_c_array__()
         moves.find_doubles(
@@ -36,6 +41,18 @@ def addresses_in_place(table: pa.Table, names: Sequence[str]) -> Ints:
             found,
         )
     return found
+
+
+def of_matrix(matrix: NDArray[Any], places: Ints, rows: NDArray[Any] | None) -> tuple[Floats, Ints]:
+    """Some rows of some of an array's columns as contiguous doubles, and the address of each."""
+    low, high = places.min(), places.max()
+    if high - low < 2 * len(places):  # A slice is quicker, even with gaps.
+        some, own = matrix[:, low : high + 1], places - low
+    else:
+        some = matrix[:, places] if rows is None else matrix[np.ix_(rows, places)]
+        own, rows = np.arange(len(places)), None
+    columns = by_columns(some, np.float64, rows)
+    return columns, address_of(columns) + own * columns.strides[0]
 
 
 def address_of(values: np.ndarray) -> int:

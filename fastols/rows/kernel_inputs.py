@@ -5,6 +5,7 @@ which marks its group invalid.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from fastols.formula.syntax import Node
 from fastols.formula.variables import SumContrast, Variable
 from fastols.io.arrays import canonical, flags_of, from_constants, from_numpy, plain
 from fastols.io.known import Known
+from fastols.io.stacks import find_stack
 from fastols.io.values import family_of
 from fastols.kernels.compiler import Floats, Ints
 from fastols.rows.blocks import Block
-from fastols.rows.doubles import address_of, addresses_in_place, doubles
+from fastols.rows.doubles import address_of, addresses_in_place, doubles, of_matrix
 from fastols.rows.expressions import Evaluator
 
 
@@ -39,6 +41,7 @@ class Inputs(Evaluator):
         super().__init__(block, learnt)
         self.levels, self.strict = levels or {}, strict
         self.ready: dict[Input, Floats] = {}
+        self.copies: list[Floats] = []  # Columns out of stacks.
         self.given: Mapping[Input, Floats] = {}
         self.offset: Node | None = None  # Of the models that the rows were last loaded under.
 
@@ -76,14 +79,27 @@ class Inputs(Evaluator):
 
     def addresses(self, values: Sequence[Input]) -> Ints:
         """Where some inputs are in memory, for as long as this object lives."""
-        block, found = self.block, np.zeros(len(values), np.int64)
-        if block.rows is None and block.runs.order is None and not self.given:
-            plain = [
-                k for k, value in enumerate(values) if type(value) is Node and value.kind == "name"
-            ]
-            found[plain] = addresses_in_place(block.table, [values[k].value for k in plain])  # type: ignore[union-attr,misc]
+        found = np.zeros(len(values), np.int64)
+        plain = [
+            k for k, value in enumerate(values) if type(value) is Node and value.kind == "name"
+        ]
+        if plain and not self.given:
+            found[plain] = self._of_columns([values[k].value for k in plain])  # type: ignore[union-attr]
         for k in (found == 0).nonzero()[0].tolist():
             found[k] = address_of(self[values[k]])
+        return found
+
+    def _of_columns(self, names: list[str]) -> Ints:
+        """The addresses of those columns that need no work of their own, and else 0."""
+        block, found = self.block, np.zeros(len(names), np.int64)
+        own = np.arange(len(names))
+        while len(own) and (stack := find_stack(block.table, names[own[0]])):
+            places = np.fromiter(map(stack[1].get, names, repeat(-1)), np.int64, len(names))
+            columns, found[places >= 0] = of_matrix(stack[0], places[places >= 0], block.positions)
+            self.copies.append(columns)
+            own = own[places[own] < 0]
+        if len(own) and block.rows is None and block.runs.order is None:
+            found[own] = addresses_in_place(block.table, [names[k] for k in own.tolist()])
         return found
 
     def relearnt(self, learnt: Mapping[Node, Floats]) -> "Inputs":
