@@ -80,9 +80,10 @@ from fastols.kernels.tiles import (
 class _Buffers(NamedTuple):
     """Scratch space for one long run."""
 
-    piece: State  # One, for a tile's rows.
+    piece: State  # Two: for a tile's rows, and for the shared columns of those before it.
     tile: Floats
     row: Floats
+    shared: Ints  # How many of each variant's columns are left to the variant before it.
 
 
 def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: bool) -> None:
@@ -93,7 +94,8 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
         reduce_short_runs(rows, starts, short, slots, states, factored, *scratch)
     if len(long):
         reduce = reduce_by_reflections if factored else reduce_by_cross_products
-        buffers = _Buffers(states.like(1), new_tile(columns), np.empty(columns))
+        shared = np.empty(slots.shape[1], np.int64)
+        buffers = _Buffers(states.like(2), new_tile(columns), np.empty(columns), shared)
         reduce(rows, starts, long, slots, states, buffers)
 
 
@@ -101,8 +103,13 @@ def accumulate(rows: Rows, starts: Ints, slots: Ints, states: State, factored: b
 def reduce_by_cross_products(
     rows: Rows, starts: Ints, runs: Ints, slots: Ints, states: State, buffers: _Buffers
 ) -> None:
-    """Reduce long runs to cross-products. Each tile's state is merged into its run's."""
-    piece, tile, row = state_of(buffers.piece, 0), buffers.tile, buffers.row
+    """Reduce long runs to cross-products. Each tile's state is merged into its run's.
+
+    While a variant has used the same rows as the one before, it merges only its own columns. It
+    takes over the others when their rows first differ, or at the last tile.
+    """
+    piece, before = state_of(buffers.piece, 0), state_of(buffers.piece, 1)
+    tile, row, shared = buffers.tile, buffers.row, buffers.shared
     for run in runs:
         for start in range(starts[run], starts[run + 1], TILE_ROWS):
             count, again = min(TILE_ROWS, starts[run + 1] - start), False
@@ -113,13 +120,32 @@ def reduce_by_cross_products(
                 direct = start == starts[run] and slots.shape[1] == 1
                 out = state if direct else piece
                 first = _load_centred(rows, variant, start, count, again, tile, out)
-                upcoming = rows.addresses[variant], start + 2 * TILE_ROWS
+                # The next variant's rows are needed first, if there are several.
+                ahead = start + (2 * TILE_ROWS if slots.shape[1] == 1 else 0)
+                upcoming = rows.addresses[min(variant + 1, slots.shape[1] - 1)], ahead
                 cross_products(as_vectors(tile), n_vectors(count), first, out.triangle, upcoming)
-                if start > starts[run]:
-                    merge(state, piece, row, False)
-                elif not direct:
-                    copy(state, piece)
                 again = True
+                if start == starts[run]:
+                    shared[variant] = first
+                    if not direct:
+                        copy(state, piece)
+                    continue
+                if first == 0 or start + count == starts[run + 1]:
+                    _copy_columns(state, before, shared[variant])
+                    shared[variant] = 0
+                if shared[variant] == 0 and variant + 1 < len(shared):
+                    copy(before, state)
+                merge(state, piece, row, False, shared[variant])
+
+
+@routine
+def _copy_columns(into: State, other: State, stop: int) -> None:
+    """Overwrite the moments and the cross-products of a state's first columns."""
+    for j in range(stop):
+        for k in range(len(into.moments)):
+            into.moments[k, j] = other.moments[k, j]
+        for i in range(j + 1):
+            into.triangle[i, j] = other.triangle[i, j]
 
 
 @kernel
