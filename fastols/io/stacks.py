@@ -60,11 +60,9 @@ def find_stack(table: pa.Table, name: str) -> tuple[NDArray[Any], dict[str, int]
     place = table.schema.get_field_index(stack_name(key)) if bracket else -1
     if place < 0 or not is_stack((field := table.field(place)).type):
         return None
-    values = buffer_of(
-        contiguous(table.column(place)).flatten(), _NUMPY_TYPES[field.type.value_type]
-    )
-    places = members_of(field)
-    return (values.reshape(-1, len(places)), places) if name in places else None
+    lists, places = contiguous(table.column(place)), members_of(field)
+    matrix = buffer_of(lists.values, _NUMPY_TYPES[field.type.value_type]).reshape(-1, len(places))
+    return (matrix[lists.offset : lists.offset + len(lists)], places) if name in places else None
 
 
 def column_of(table: pa.Table, name: str) -> pa.Array:

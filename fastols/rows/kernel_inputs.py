@@ -79,28 +79,33 @@ class Inputs(Evaluator):
 
     def addresses(self, values: Sequence[Input]) -> Ints:
         """Where some inputs are in memory, for as long as this object lives."""
-        found = np.zeros(len(values), np.int64)
-        plain = [
-            k for k, value in enumerate(values) if type(value) is Node and value.kind == "name"
+        names = [name for name in map(column_name, values) if name is not None]
+        columns = iter(self.column_addresses(names).tolist())
+        found = [
+            address_of(self[one]) if column_name(one) is None else next(columns) for one in values
         ]
-        if plain and not self.given:
-            found[plain] = self._of_columns([values[k].value for k in plain])  # type: ignore[union-attr]
+        return np.array(found, np.int64)
+
+    def column_addresses(self, names: Sequence[str]) -> Ints:
+        """The same for columns of the table, with no step of Python for each where it can be."""
+        found = np.zeros(len(names), np.int64) if self.given else self._in_bulk(names)
         for k in (found == 0).nonzero()[0].tolist():
-            found[k] = address_of(self[values[k]])
+            found[k] = address_of(self[Node("name", names[k])])
         return found
 
-    def _of_columns(self, names: list[str]) -> Ints:
-        """The addresses of those columns that need no work of their own, and else 0."""
-        block, found = self.block, np.zeros(len(names), np.int64)
-        own = np.arange(len(names))
-        while len(own) and (stack := find_stack(block.table, names[own[0]])):
+    def _in_bulk(self, names: Sequence[str]) -> Ints:
+        """The addresses of the columns that are in place or in stacks, and else 0."""
+        block = self.block
+        if names and (stack := find_stack(block.table, names[0])):
             places = np.fromiter(map(stack[1].get, names, repeat(-1)), np.int64, len(names))
-            columns, found[places >= 0] = of_matrix(stack[0], places[places >= 0], block.positions)
+            found, inside = np.empty(len(names), np.int64), places >= 0
+            columns, found[inside] = of_matrix(stack[0], places[inside], block.positions)
             self.copies.append(columns)
-            own = own[places[own] < 0]
-        if len(own) and block.rows is None and block.runs.order is None:
-            found[own] = addresses_in_place(block.table, [names[k] for k in own.tolist()])
-        return found
+            found[~inside] = self._in_bulk([names[k] for k in np.flatnonzero(~inside).tolist()])
+            return found
+        if names and block.rows is None and block.runs.order is None:
+            return addresses_in_place(block.table, names)
+        return np.zeros(len(names), np.int64)
 
     def relearnt(self, learnt: Mapping[Node, Floats]) -> "Inputs":
         """The same rows under other parameters."""
@@ -145,6 +150,11 @@ class Inputs(Evaluator):
             # Such a row is usable only if the data changed after its levels were found.
             numbers[strays] = np.inf
         return self.in_runs(numbers) if factor.expression.kind == "name" else numbers
+
+
+def column_name(value: Input) -> str | None:
+    """The column that an input is, if it is no more than that."""
+    return value.value if type(value) is Node and value.kind == "name" else None
 
 
 def level_codes(values: pa.Array, levels: tuple[Any, ...], factor: Variable) -> pa.Array:

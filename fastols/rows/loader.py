@@ -12,7 +12,7 @@ from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.tiles import Rows
 from fastols.rows.blocks import Block
 from fastols.rows.doubles import address_of
-from fastols.rows.kernel_inputs import Inputs
+from fastols.rows.kernel_inputs import Inputs, column_name
 
 Learnt = Mapping[Node, Floats]  # Each transform's parameters: (groups, variants or 1, k).
 _KEEP_INVALID = np.zeros(0, np.bool_)
@@ -66,6 +66,11 @@ class Loader:
         self.sides = {
             place[Node("each", side)]: side for side in design.each if Node("each", side) in place
         }
+        self.names: dict[str, np.ndarray] = {}  # Of the sides that list nothing but columns.
+        for side in self.sides.values():
+            names = list(map(column_name, design.each[side]))
+            if None not in names and not (side == "response" and design.offset):
+                self.names[side] = np.array(names, object)
         hashes = [_hash_of(level) for levels in design.levels.values() for level in levels]
         self.template = Rows(
             addresses=np.empty((0, 0), np.int64),
@@ -86,7 +91,11 @@ class Loader:
         addresses = np.empty((len(variants), len(self.design.inputs)), np.int64)
         addresses[:, :fixed] = inputs.addresses(self.design.inputs[:fixed])
         for place, side in self.sides.items():
-            addresses[:, place] = inputs.addresses(self.design.inputs_for(side, variants))
+            if side in self.names:
+                chosen = self.design.choices(side, np.asarray(variants, np.int64))
+                addresses[:, place] = inputs.column_addresses(self.names[side][chosen].tolist())
+            else:
+                addresses[:, place] = inputs.addresses(self.design.inputs_for(side, variants))
         return Loaded(Rows(addresses, *self.template[1:]), self.shape, inputs)
 
     def of_arrays(self, arrays: Sequence[Floats]) -> Loaded:
