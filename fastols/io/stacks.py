@@ -55,10 +55,12 @@ def members_of(field: pa.Field) -> dict[str, int]:
 
 
 def find_stack(table: pa.Table, name: str) -> tuple[NDArray[Any], dict[str, int]] | None:
-    """The array, in place, and the members of the stack that holds a column, if one does."""
+    """The array, in place, and the members of the stack that holds a column, if only that does."""
     key, bracket, _ = name.rpartition("[")
     place = table.schema.get_field_index(stack_name(key)) if bracket else -1
-    if place < 0 or not is_stack((field := table.field(place)).type):
+    if place < 0 or table.schema.get_field_index(name) >= 0:
+        return None
+    if not is_stack((field := table.field(place)).type):
         return None
     lists, places = contiguous(table.column(place)), members_of(field)
     matrix = buffer_of(lists.values, _NUMPY_TYPES[field.type.value_type]).reshape(-1, len(places))

@@ -86,5 +86,5 @@ def test_changed_and_uneven_arrays_are_refused():
     data["Y"][3, 4] += 1
     with pytest.raises(fastols.DataError, match="changed"):
         fit.augment()
-    with pytest.raises(fastols.DataError, match="same number of rows.*Y.* has 699"):
+    with pytest.raises(fastols.DataError, match=r"same number of rows.*Y.* has 699"):
         fastols.ols("Y ~ x", data | {"Y": data["Y"][1:]})
