@@ -2,8 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import chain
 from numbers import Real
 from typing import Any, get_args
 
@@ -23,6 +25,7 @@ from fastols.formula.weights import names_in_weights, read_weights
 from fastols.io.arrays import plain_type
 from fastols.io.scans import Source, Wanted
 from fastols.io.sources import open_source
+from fastols.io.stacks import unstacked
 from fastols.io.tables import Container
 from fastols.machine import default_threads
 from fastols.results.keyed import as_list
@@ -128,12 +131,15 @@ def prepare(
     formulas = [read_formula(text, source.names, unlisted) for text in texts]
     condition = read_subset(subset, names)
 
-    used = [name for one in formulas for name in one.columns]
+    used = [*chain.from_iterable(one.columns for one in formulas)]
     used += [name for name in weighing if name not in roles]
-    columns = list(dict.fromkeys([*roles, *used, *(condition.columns() if condition else ())]))
+    tested = condition.columns() if condition else []
+    columns = list(dict.fromkeys([*roles, *used, *tested]))
     # In a text file, a key that a formula also uses must be read as that needs.
     labels = [*required, *(name for one in formulas for name in one.labels)]
-    data = Data.open(source, Wanted(columns, set(keys) - set(used), labels), keys, condition)
+    wanted = Wanted(columns, {key for key in keys if key not in used}, labels)
+    apart = [*roles, *weighing, *tested, *(name for one in formulas for name in one.fixed_columns)]
+    data = Data.open(source, replace(wanted, apart=apart), keys, condition)
     spec = Spec(
         formulas=formulas,
         listed=not isinstance(formula, str),
@@ -145,8 +151,8 @@ def prepare(
         min_obs=0 if min_obs is None else check_count("min_obs", min_obs, least=0),
         columns=source.names,
         roles=unlisted,
-        wanted=data.wanted,
-        schema=data.scan.schema.remove_metadata(),
+        wanted=wanted,
+        schema=unstacked(data.scan.schema.remove_metadata(), data.stacks),
         container=tables or source.container,
         threads=default_threads() if threads is None else check_count("threads", threads),
         progress=progress,

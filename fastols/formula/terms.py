@@ -57,6 +57,12 @@ class Formula:
         return named + self.effect_columns
 
     @cached_property
+    def fixed_columns(self) -> list[str]:
+        """The columns that it reads outside each(…)."""
+        nodes = (one.expression for one in (self.response, *self.variables))
+        return [name for node in nodes for name in node.columns()] + self.effect_columns
+
+    @cached_property
     def each_labels(self) -> dict[str, tuple[str, ...]]:
         """The name of each alternative of each side."""
         return {side: tuple(node.label for node in nodes) for side, nodes in self.each.items()}

@@ -134,7 +134,7 @@ def add_digest(digest: Vector, other: Vector) -> Vector:
 
 
 @routine
-def merge_moments(into: State, other: State, gap: Vectors) -> Vector:
+def merge_moments(into: State, other: State, gap: Vectors, first: int = 0) -> Vector:
     """Merge all but the triangles, which then lack only a row: the ``gap`` between the means.
 
     Returns that row's weight, Wa·Wb / (Wa + Wb).
@@ -149,7 +149,7 @@ def merge_moments(into: State, other: State, gap: Vectors) -> Vector:
     whole = where(mine + theirs == 0.0, 0.0, 1.0 / (mine + theirs))
     share = where(heavier, theirs, 0.0 - mine) * whole
     both = (mine != 0.0) & (theirs != 0.0)  # A side with no weight has no range.
-    for j in range(x.shape[1]):
+    for j in onward(first, x.shape[1]):
         gap[j] = (y[SHIFT, j] - x[SHIFT, j]) + (y[OFFSET, j] - x[OFFSET, j])
         # Start from the mean of the heavier side, which lies nearer.
         shift = where(heavier, x[SHIFT, j], y[SHIFT, j])
@@ -177,10 +177,13 @@ def add_row(triangle: Vectors, row: Vectors, weight: Vector, factored: bool) -> 
 
 
 @routine
-def merge(into: State, other: State, row: Vectors, factored: bool) -> None:
-    """Make a state that of its own rows and those of another. ``row`` is scratch space."""
+def merge(into: State, other: State, row: Vectors, factored: bool, first: int = 0) -> None:
+    """Make a state that of its own rows and those of another. ``row`` is scratch space.
+
+    Cross-products may leave the columns before ``first`` alone, if ``row`` holds their gaps.
+    """
     mine, theirs = into.triangle, other.triangle
-    weight = merge_moments(into, other, row)
+    weight = merge_moments(into, other, row, first)
     if factored:
         add_row(mine, row, weight, True)
         for i in range(len(mine)):
@@ -190,7 +193,7 @@ def merge(into: State, other: State, row: Vectors, factored: bool) -> None:
     else:
         for i in range(len(mine)):
             weighted = weight * row[i]
-            for j in onward(i, len(mine)):
+            for j in onward(max(i, first), len(mine)):
                 mine[i, j] += muladd(weighted, row[j], theirs[i, j])
 
 

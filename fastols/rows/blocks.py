@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from fastols.errors import DataError, shorten
 from fastols.groups.keys import Keys
 from fastols.groups.runs import Runs, group_rows
-from fastols.io.arrays import contiguous, from_numpy
+from fastols.io.arrays import from_numpy
+from fastols.io.stacks import column_of
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.rows.doubles import doubles_at
 
@@ -85,7 +86,7 @@ class Block:
 
 def _column(table: pa.Table, name: str, rows: Ints | None) -> pa.Array:
     try:
-        column = contiguous(table.column(name))
+        column = column_of(table, name)
     except KeyError:
         raise DataError(f"This needs values of the column {shorten(name)}, and has none.") from None
     return column if rows is None else column.take(from_numpy(rows))

@@ -14,6 +14,7 @@ from fastols.formula.syntax import Node
 from fastols.io.arrays import is_ordered, kind_of_type
 from fastols.io.scans import Scan, Source, Wanted
 from fastols.io.sources import open_source
+from fastols.io.stacks import is_stack, members_of
 from fastols.kernels.compiler import Ints
 from fastols.rows.blocks import Block
 from fastols.rows.executor import Executor
@@ -38,6 +39,7 @@ class Data:
     ordered: Sequence[str]  # The columns whose dictionaries give an order.
     by: Sequence[str]
     subset: Node | None
+    stacks: Sequence[pa.Field] = ()  # The 2-D arrays that came whole.
 
     @classmethod
     def open(
@@ -47,9 +49,13 @@ class Data:
         scan = source.scan(wanted)
         schema = scan.schema
         kinds = dict(zip(schema.names, map(kind_of_type, schema.types), strict=True))
-        texts = (name for name, kind in kinds.items() if kind == "text")
-        ordered = [name for name in texts if is_ordered(schema.field(name).type)]
-        return cls(source, wanted, scan, kinds, ordered, by, subset)
+        rest = [schema.field(name) for name, kind in kinds.items() if kind in ("text", "other")]
+        ordered = [one.name for one in rest if is_ordered(one.type)]
+        stacks = [one for one in rest if is_stack(one.type)]
+        for one in stacks:
+            del kinds[one.name]
+            kinds |= dict.fromkeys(members_of(one), kind_of_type(one.type.value_type))
+        return cls(source, wanted, scan, kinds, ordered, by, subset, stacks)
 
     def holding(self, table: pa.Table) -> "Data":
         """The same view of some rows that have been read already."""
