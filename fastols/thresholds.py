@@ -30,6 +30,9 @@ class Thresholds:
     aside_share: float = 1 / 16  # Of all rows: doubtful groups with no more are held in memory.
     aside_cells: int = 2**22
 
+    # Tables.
+    table_cells: int = 2**15  # The coefficients whose rows of a table one task makes.
+
     # Cross-validation.
     fold_bytes: int = 2**22  # Of the folds' states that one task takes.
 

@@ -52,7 +52,7 @@ class Fit:
 
     def _arrow(self, entries_of: Callable[..., Entries], *arguments: Any) -> pa.Table:
         self._catalogue.spec.require(entries_of.__name__)
-        return self._catalogue.table(lambda part: entries_of(part, *arguments))
+        return self._catalogue.table_by_ranges(lambda part: entries_of(part, *arguments))
 
     def _exported(self, table: pa.Table) -> Table:
         return export(table, self._catalogue.spec.container)
@@ -106,7 +106,7 @@ class Fit:
         check_choice("adjust", adjust, _ADJUSTMENTS)
         picked = None if terms is None else as_list(terms)
         model_tables.check_terms(picked or (), [part.model for part in self._catalogue.parts])
-        table = self._catalogue.table(lambda part: model_tables.tidy(part, level, picked))
+        table = self._catalogue.table_by_ranges(lambda part: model_tables.tidy(part, level, picked))
         if adjust is not None:
             table = model_tables.with_adjusted(table, adjust, len(self))
         return export(table, self._catalogue.spec.container)

@@ -61,8 +61,8 @@ class Fitted:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)  # For an estimator's own tables.
     shared: Mapping[str, Any] = field(default_factory=dict)  # Arrow arrays, of all the models.
 
-    def take(self, models: Ints) -> "Fitted":
-        """Some of the models."""
+    def take(self, models: Ints | slice, **changes: Any) -> "Fitted":
+        """Some of the models, with any fields changed."""
 
         def some(value: Any) -> Any:
             if isinstance(value, Mapping):
@@ -72,7 +72,7 @@ class Fitted:
             return value[models] if isinstance(value, np.ndarray) else value
 
         names = (one.name for one in fields(self) if one.name != "shared")
-        return replace(self, **{name: some(getattr(self, name)) for name in names})
+        return replace(self, **{name: some(getattr(self, name)) for name in names} | changes)
 
     @property
     def size(self) -> int:

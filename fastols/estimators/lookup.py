@@ -1,19 +1,23 @@
-"""Fitted values of rows in input order. With no sorting, this is the quick way for scattered rows."""
+"""Fitted values and residuals of scattered rows, each of which looks up its model, with no sorting."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.estimators.fitted import Fitted
-from fastols.estimators.rowpass import RowPass, View
+from fastols.estimators.rowpass import Result, RowPass, View
 from fastols.groups.keys import Keys
-from fastols.io.arrays import integers_of, new_array
+from fastols.io.arrays import canonical, contiguous, integers_of, new_array
 from fastols.kernels.compiler import Ints
-from fastols.kernels.lookup import EACH_COLUMN, HEAD, look_up
+from fastols.kernels.lookup import EACH_COLUMN, HEAD, Found, look_up
 from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.tiles import new_tile
+from fastols.rows.blocks import Block
+from fastols.rows.data import Blocks
 from fastols.rows.kernel_inputs import Inputs
+from fastols.states.reread import ModelIndex, Visit, changed_rows, reread
 
 
 class RowView(View):
@@ -27,7 +31,7 @@ class RowView(View):
         return by_model[self.models]
 
 
-class DenseIndex:
+class _DenseIndex:
     """The models of each value of one whole-number key, found by position rather than by hashing."""
 
     def __init__(self, keys: pa.Array, models: Ints) -> None:
@@ -60,26 +64,54 @@ def _words(keys: pa.Array) -> Ints:
     return np.asarray(integers_of(keys), np.int64)
 
 
-class Lookup:
-    """Gives the row pass's ``fitted``, but NaN under a model with aliased columns.
+def row_keys(table: pa.Table, by: Sequence[str]) -> Keys:
+    """The key of each row of a table."""
+    return Keys([canonical(contiguous(table.column(name))) for name in by], len(table))
 
-    Whether such a model determines a row is for the row pass to say.
+
+class RowIndex(ModelIndex):
+    """Finds the models of each row of a block that is not sorted into runs."""
+
+    def __init__(self, keys: Keys, by: Sequence[str], fitted: Fitted) -> None:
+        super().__init__(keys, fitted.group, fitted.variant, fitted.variants)
+        self.by, self.dense = by, None
+        if _DenseIndex.serves(keys):
+            self.dense = _DenseIndex(keys.columns[0], self.models[self.groups.find(keys)])
+
+    def by_position(self, keys: Keys) -> Ints | None:
+        """The (rows, variants) models of some keys, if that takes no hashing."""
+        return self.dense and self.dense.find(keys.columns[0])  # type: ignore[return-value]
+
+    def of_fitted(self, whole: Block) -> tuple[Block, Ints]:
+        keys = row_keys(whole.table, self.by)
+        if (models := self.by_position(keys)) is None:
+            models = self.models.take(self.groups.find(keys), axis=0)
+        if models.min(initial=0) < 0:
+            raise changed_rows()
+        return whole, models
+
+
+class Lookup:
+    """Gives the row pass's ``fitted`` and ``resid``, but NaN under a model that is not plain.
+
+    That is one with aliased columns, or for rows that were ``refitted``, an exact one. What such a
+    model makes of a row is for the row pass to say.
     """
 
-    def __init__(self, row_pass: RowPass) -> None:
-        self.row_pass, fitted = row_pass, row_pass.fitted
+    def __init__(self, row_pass: RowPass, keys: Keys, by: Sequence[str], refitted: bool) -> None:
+        self.row_pass, self.refitted, fitted = row_pass, refitted, row_pass.fitted
+        self.index = RowIndex(keys, by, fitted)
         states, first = fitted.states, int(fitted.model.formula.intercept)
-        self.columns = np.array(fitted.model.positions[first:-1], np.int64)
-        width = HEAD + EACH_COLUMN * len(self.columns)
+        self.columns = np.array(fitted.model.positions[first:], np.int64)
+        width = HEAD + EACH_COLUMN * len(self.columns) - 1  # The response has no slope.
         self.records = aligned(fitted.size + 1, width + -width % LANES)
         own = self.records[:-1, :width]
         own[:, 0] = 0.0 if fitted.lift is None else fitted.lift
         own[:, HEAD + 2 :: EACH_COLUMN] = np.where(fitted.included, fitted.estimate, 0.0)[:, first:]
         if first:
-            own[:, 1] = states.means[:, fitted.model.positions[-1]]
             own[:, HEAD::EACH_COLUMN] = states.shift[:, self.columns]
             own[:, HEAD + 1 :: EACH_COLUMN] = states.offset[:, self.columns]
-        self.records[row_pass.solved < 0] = np.nan
+        own[(fitted.residual_norm == 0) & refitted] = self.records[row_pass.solved < 0] = np.nan
 
     @staticmethod
     def serves(fitted: Fitted) -> bool:
@@ -88,13 +120,39 @@ class Lookup:
 
     def views(self, inputs: Inputs, models: Ints) -> Iterator[View]:
         """A view for each variant, given the (rows, variants) models of a block with no groups."""
-        width = len(self.columns)
+        width, wanted = len(self.columns), (True, "resid" in self.row_pass.names, self.refitted)
+        eight = aligned(self.records.shape[1] * LANES)
+        scratch = new_tile(width), np.empty(width, np.int64), eight
         for _, variant, own, rows in self.row_pass.load(inputs, models):
-            own, fitted = np.ascontiguousarray(own), new_array(len(own))
-            scratch = (
-                new_tile(width),
-                np.empty(width, np.int64),
-                aligned(self.records.shape[1] * LANES),
-            )
-            look_up(rows.packed, self.columns, own, self.records, fitted, *scratch)
-            yield RowView(inputs, variant, own, {"fitted": fitted}, np.empty(0))
+            own, out = np.ascontiguousarray(own), Found(*(new_array(len(own) * k) for k in wanted))
+            packed = rows.packed._replace(fixed_inputs=rows.packed.addresses.shape[1])
+            look_up(packed, self.columns, own, self.records, out, *scratch)
+            values = {"fitted": out.fitted, **({"resid": out.resid} if wanted[1] else {})}
+            yield RowView(inputs, variant, own, values, out.digests)
+
+    def undecided(self, view: View) -> Ints:
+        """The rows that the row pass may yet give a value."""
+        null = np.flatnonzero(np.isnan(view.values["fitted"]))
+        return null[self.row_pass.solved[view.models[null]] >= 0]
+
+    def reread(
+        self, blocks: Blocks, title: str, work: Callable[[Block, Iterable[View]], Result]
+    ) -> Iterator[Result]:
+        """As the row pass's, for a fit that has all its models and took all the rows."""
+
+        def on_visit(visit: Visit) -> Result:
+            views = list(self.views(self.row_pass.inputs(visit.block), visit.models))
+            for view in views:
+                visit.note(view.models, view.digests)
+            if len(rows := np.unique(np.concatenate(list(map(self.undecided, views))))):
+                block, models = self.row_pass.index.restrict(
+                    Block.of(visit.block.table, self.index.by, rows)
+                )
+                exact = self.row_pass.views(self.row_pass.inputs(block), models, refitted=True)
+                for view, better in zip(views, exact, strict=True):
+                    for name in self.row_pass.names:
+                        view.values[name][block.positions] = better.values[name]
+            return work(visit.block, views)
+
+        ungrouped = replace(blocks, data=blocks.data.ungrouped())
+        return reread(ungrouped, title, self.index, on_visit, self.row_pass.digests)

@@ -190,7 +190,7 @@ class RowPass:
 
         def views(visit: Visit) -> Iterator[View]:
             for view in self.views(self.inputs(visit.block), visit.models, refitted=True):
-                visit.digests.append((view.models, view.digests))
+                visit.note(view.models, view.digests)
                 yield view
 
         def on_visit(visit: Visit) -> Result:

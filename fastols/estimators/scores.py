@@ -128,7 +128,7 @@ class ScorePass:
                 for way, columns in enumerate(labels):
                     sums = _sum_block(rows, block, solved, row_pass.row_models, *codes[way])
                     found.append((way, *self._parted(sums, block, columns, models, finishing)))
-                visit.digests.append((models, sums.digests))
+                visit.note(models, sums.digests)
             return found
 
         digests = self.fitted.states.digest

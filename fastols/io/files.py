@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, groupby
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from fastols.io.arrays import is_text, plain_type, ticks_a_day
 from fastols.io.csv.options import Csv
 from fastols.io.csv.source import CsvFiles
 from fastols.io.folders import Partitions, find_files
-from fastols.io.locations import File, naming
+from fastols.io.locations import File, is_local, naming
 from fastols.io.scans import Scan, Source, Wanted
 
 _TEXT = re.compile(r"\.(csv|tsv|txt|tab|dat|data)(\.gz|\.zst|\.bz2)?$", re.IGNORECASE)
@@ -31,7 +32,7 @@ _OTHER_FORMATS = {
     r"orc": ("an ORC file", 'pyarrow.dataset.dataset(path, format="orc")'),
     r"zip|xz": ("an archive", "pandas.read_csv(path)"),
 }
-_CELLS_A_BATCH = 3 * 2**22
+_CELLS_A_BATCH, _BYTES_A_FETCH = 3 * 2**22, 2**26
 # In nanoseconds, Spark's INT96 times wrap around after the year 2262. And Arrow's limit on a
 # footer's text, 100 MB, is too low for a model that holds millions of categories.
 open_parquet = partial(
@@ -91,16 +92,25 @@ def _batches(file: File, schema: pa.Schema, size: int) -> Iterator[pa.RecordBatc
                 chosen.validate(full=True)  # Kernels read these buffers unchecked.
                 yield chosen
             return
+        remote = not is_local(file.system)
         parquet = open_parquet(
             source,
             read_dictionary=[field.name for field in schema if is_text(field.type)],
-            pre_buffer=False,
-            buffer_size=2**20,
+            pre_buffer=remote,  # A few large requests at once, and not one for each megabyte.
+            buffer_size=0 if remote else 2**20,
             page_checksum_verification=True,
         )
         # Arrow's threads wait for each other after every batch, so a batch is several blocks.
         rows = max(size, min(2**20, _CELLS_A_BATCH // max(len(schema), 1)))
-        yield from parquet.iter_batches(rows, columns=schema.names)
+        for some in _row_groups(parquet.metadata) if remote else [None]:
+            yield from parquet.iter_batches(rows, some, schema.names)
+
+
+def _row_groups(metadata: pq.FileMetaData) -> Iterator[list[int]]:
+    """A file's row groups, in lists that are small enough to be fetched whole."""
+    sizes = [metadata.row_group(k).total_byte_size for k in range(metadata.num_row_groups)]
+    for _, own in groupby(enumerate(accumulate(sizes)), lambda end: end[1] // _BYTES_A_FETCH):
+        yield [k for k, _ in own]
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType | None:
@@ -139,13 +149,15 @@ class _Columnar(Source):
 
     def __init__(self, files: Sequence[File]) -> None:
         self.files, self.paths = files, [file.path for file in files]
-        stored = dict.fromkeys(name for file in files for name in _describe(file)[0].names)
+        self._unused = list(map(_describe, files))  # These serve the scan that follows at once.
+        stored = dict.fromkeys(name for schema, _ in self._unused for name in schema.names)
         self.partitions = [name for name in files[0].partition if name not in stored]
         self.names = (*stored, *self.partitions)
 
     def scan(self, wanted: Wanted) -> Scan:
         stored = [name for name in wanted.columns if name not in self.partitions]
-        schemas, sizes = zip(*map(_describe, self.files), strict=True)
+        schemas, sizes = zip(*self._unused or map(_describe, self.files), strict=True)
+        self._unused = []
         folders = [name for name in wanted.columns if name in self.partitions]
         partitions = Partitions(self.files, folders, Csv(()))
         schema = pa.schema([self._agreed_field(name, schemas) for name in stored])

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
 from fastols.kernels.products import cross_products, reflect_in
+from fastols.kernels.simd.elementary import log
 from fastols.kernels.simd.layouts import (
     Count,
     constant,
@@ -30,7 +31,6 @@ from fastols.kernels.simd.vectors import (
     first_lanes,
     lane_numbers,
     load,
-    log,
     magnitude,
     maximum,
     minimum,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.kernels.compiler import Indices, Ints, kernel, routine
+from fastols.kernels.compiler import Floats, Indices, Ints, kernel, routine
 from fastols.kernels.moves import byte_at, int32_at, int64_at
 from fastols.kernels.simd.vectors import address_of, prefetch
 
@@ -80,6 +80,15 @@ def hash_values(values: Values, hashes: Ints) -> None:
     end = _start(values, len(hashes))
     for row in range(len(hashes)):
         hashes[row] = _hash(hashes[row], _hash(*_words(values, row, end)))
+
+
+@kernel
+def sum_digests(models: Ints, digests: Floats) -> int:
+    """Σ digest·hash(model), skipping model -1. Overflow keeps the low bits, and so the linearity."""
+    total = 0
+    for k in range(len(models)):
+        total += np.int64(digests[k]) * (_hash(models[k], 1) | 1) * (models[k] >= 0)
+    return total
 
 
 @routine

@@ -1,11 +1,14 @@
 """Rows in any order, each of which looks up its own model: predictions, and sums of their errors."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
 from fastols.kernels.simd.layouts import n_vectors, within
 from fastols.kernels.simd.vectors import (
     LANES,
+    Vector,
     Vectors,
     address_of,
     as_vectors,
@@ -16,15 +19,23 @@ from fastols.kernels.simd.vectors import (
     store,
     transposed,
 )
-from fastols.kernels.tiles import TILE_ROWS, Rows, locate_column, read
+from fastols.kernels.tiles import TILE_ROWS, Rows, load_weights, locate_column, read, row_digests
 
 _AHEAD = 4  # Vectors of rows: their models are fetched this long before they are used.
 
-# A model's record is its lift, its response's mean, and then these for each column but an intercept.
-HEAD, EACH_COLUMN = 2, 3  # The two parts of the column's mean, and its slope.
+# A model's record is its lift, and then these for each column but an intercept.
+HEAD, EACH_COLUMN = 1, 3  # The two parts of the column's mean, and its slope.
 # What is summed of each model's rows. The observed values are taken about the first of them.
 SUMS = ("nobs", "unscored", "error", "absolute", "squared", "covered", "first", "y", "y_squared")
 _NOBS, _UNSCORED, _ERROR, _ABSOLUTE, _SQUARED, _COVERED, _FIRST, _Y, _Y_SQUARED = range(len(SUMS))
+
+
+class Found(NamedTuple):
+    """A value for each row. An empty array is not wanted."""
+
+    fitted: Floats
+    resid: Floats
+    digests: Floats
 
 
 @kernel
@@ -33,30 +44,43 @@ def look_up(
     columns: Ints,
     models: Ints,
     records: Floats,
-    out: Floats,
+    out: Found,
     tile: Floats,
     addresses: Ints,
     eight: Floats,
 ) -> None:
-    """Each row's fitted value, by the same operations as the row pass. Model -1 is the last record.
+    """Each row under its model, by the same operations as the row pass. Model -1 is the last record.
 
-    Records are whole vectors wide, and ``eight`` is space for those of eight rows.
+    The last of ``columns`` is the response. Records are whole vectors wide, and ``eight`` is space
+    for those of eight rows.
     """
-    own = as_vectors(eight)
-    for start in range(0, len(out), TILE_ROWS):
-        count = min(TILE_ROWS, len(out) - start)
-        for k in range(len(columns)):
+    own, z, p = as_vectors(eight), as_vectors(tile), len(columns) - 1
+    for start in range(0, len(models), TILE_ROWS):
+        count = min(TILE_ROWS, len(models) - start)
+        if len(out.digests):
+            load_weights(rows, 0, start, count, z, False)
+        for k in range(p + (len(out.resid) > 0)):
             addresses[k] = locate_column(rows, 0, columns[k], start, count, tile, k)
         for v in range(n_vectors(count)):
-            _gather_records(records, models, start + v * LANES, own)
+            at = start + v * LANES
+            _gather_records(records, models, at, own)
             fit = own[0]
-            for k in range(len(columns)):
-                at = HEAD + EACH_COLUMN * k
+            for k in range(p):
                 prefetch(addresses[k], v * LANES + TILE_ROWS)
-                fit = muladd(
-                    (read(addresses[k], v, count) - own[at]) - own[at + 1], own[at + 2], fit
-                )
-            store(address_of(out), start + v * LANES, within(count, v), fit + own[1])
+                centred = _centred(read(addresses[k], v, count), own, k)
+                fit = muladd(centred, own[HEAD + EACH_COLUMN * k + 2], fit)
+            mean = own[HEAD + EACH_COLUMN * p] + own[HEAD + EACH_COLUMN * p + 1]
+            store(address_of(out.fitted), at, within(count, v), fit + mean)
+            if len(out.resid):
+                resid = _centred(read(addresses[p], v, count), own, p) - fit
+                store(address_of(out.resid), at, within(count, v), resid)
+            if len(out.digests):
+                store(address_of(out.digests), at, within(count, v), row_digests(z, v))
+
+
+@routine
+def _centred(x: Vector, records: Vectors, k: int) -> Vector:
+    return (x - records[HEAD + EACH_COLUMN * k]) - records[HEAD + EACH_COLUMN * k + 1]
 
 
 @routine

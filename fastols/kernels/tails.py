@@ -8,13 +8,17 @@ import math
 import numpy as np
 
 from fastols.kernels.compiler import Floats, kernel, routine
+from fastols.kernels.simd.elementary import exp, log
 from fastols.kernels.simd.vectors import (
     LANES,
     Vector,
+    address_of,
     anywhere,
     as_vectors,
+    first_lanes,
     magnitude,
     splat,
+    store,
     unit,
     where,
 )
@@ -22,7 +26,7 @@ from fastols.kernels.simd.vectors import (
 # Beyond these the fraction converges slowly, and log-gamma differences lose digits.
 MAX_DF_NUMERATOR, MAX_DF_DENOMINATOR = 200, 10_000
 BATCH = 256
-_A, _B, _X, _FRONT, _FLIPPED = range(5)
+_F, _A, _B, _LOG_BETA = range(4)
 
 
 @kernel
@@ -38,25 +42,24 @@ def f_tails(f: Floats, df1: Floats, df2: Floats, out: Floats, scratch: Floats) -
                 a, b, log_beta = df2[row] / 2, df1[row] / 2, np.nan
                 if 0 < df1[row] <= MAX_DF_NUMERATOR and 0 < df2[row] <= MAX_DF_DENOMINATOR:
                     log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-            _prepare(f[row, column] * b / a, a, b, log_beta, scratch, k)
+            scratch[_F, k], scratch[_LOG_BETA, k] = f[row, column], log_beta
+            scratch[_A, k], scratch[_B, k] = a, b
             row, column = (row, column + 1) if column + 1 < width else (row + 1, 0)
         for v in range((count + LANES - 1) // LANES):
-            front = vectors[_FRONT, v]
-            tail = front * _fraction(vectors[_A, v], vectors[_B, v], vectors[_X, v] + front * 0.0)
-            vectors[_FRONT, v] = where(vectors[_FLIPPED, v] != 0.0, 1.0 - tail, tail)
-        for k in range(count):
-            out[start + k] = scratch[_FRONT, k]
+            tail = _tail(vectors[_F, v], vectors[_A, v], vectors[_B, v], vectors[_LOG_BETA, v])
+            store(address_of(out), start + v * LANES, first_lanes(count - v * LANES), tail)
 
 
 @routine
-def _prepare(odds: float, a: float, b: float, log_beta: float, scratch: Floats, k: int) -> None:
-    """Set up one value, with odds = (1 − x) / x."""
+def _tail(f: Vector, a: Vector, b: Vector, log_beta: Vector) -> Vector:
+    odds = f * b / a  # (1 − x) / x
     x = 1.0 / (1.0 + odds)
-    scratch[_FRONT, k] = math.exp(b * math.log(odds) + (a + b) * math.log(x) - log_beta)
+    front = exp(b * log(odds) + (a + b) * log(x) - log_beta)
     # The fraction converges fast left of the mean; on the right, Iₓ(a, b) = 1 − I₁₋ₓ(b, a).
     flipped = x * (a + b + 2.0) > a + 1.0
-    scratch[_A, k], scratch[_B, k] = where(flipped, b, a), where(flipped, a, b)
-    scratch[_X, k], scratch[_FLIPPED, k] = where(flipped, odds * x, x), flipped
+    x = where(flipped, odds * x, x) + front * 0.0
+    tail = front * _fraction(where(flipped, b, a), where(flipped, a, b), x)
+    return where(flipped, 1.0 - tail, tail)
 
 
 @routine

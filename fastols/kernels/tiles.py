@@ -93,6 +93,12 @@ def load_weights(
 
 
 @routine
+def row_digests(tile: Vectors, v: int) -> Vector:
+    """What each row added to the last digest, if all the inputs were fixed ones."""
+    return finish_hash(tile[_FIXED_HASHES, v])
+
+
+@routine
 def _scan(
     addresses: Ints, at: int, inside: Vector, weight: Vector, hashed: Vector
 ) -> tuple[Vector, Vector]:

@@ -25,6 +25,7 @@ from fastols.results.batches import Batch, digest_of
 from fastols.results.keyed import Chooser, KeyColumns, keyed_table
 from fastols.results.warning import count_statuses, null_terms, warn_of_statuses
 from fastols.rows.data import Data
+from fastols.thresholds import THRESHOLDS
 
 
 class Entries(NamedTuple):
@@ -130,6 +131,28 @@ class Catalogue:
             names.append(names.pop(names.index("status")))
         columns = ordered_map(column, names, self.spec.threads if len(rows) > 2**16 else 1)
         return self._keyed(dict(zip(names, columns, strict=True)), every_group[rows])
+
+    def table_by_ranges(self, entries_of: Callable[[Fitted], Entries]) -> pa.Table:
+        """The same, on all threads and in the cache, if no model's entries depend on another model."""
+        cells = sum(part.estimate.size for part in self.parts) // len(self.parts)
+        count = min(cells // THRESHOLDS.table_cells, max(part.size for part in self.parts))
+        if count < 2:
+            return self.table(entries_of)
+        shares = np.arange(count + 1)
+        if len(self.parts) == 1:
+            edges = [self.parts[0].size * shares // count]
+        else:  # A group's models stay together.
+            edges = [one.group.searchsorted(self.keys.size * shares // count) for one in self.parts]
+        spec, keys = replace(self.spec, threads=1), self.key_columns
+
+        def piece(k: int) -> pa.Table:
+            pairs = zip(self.parts, edges, strict=True)
+            parts = [part.take(slice(*own[k : k + 2]), threads=1) for part, own in pairs]
+            some = replace(self, spec=spec, parts=parts)
+            vars(some)["key_columns"] = keys
+            return some.table(entries_of)
+
+        return pa.concat_tables(ordered_map(piece, range(count), self.spec.threads))
 
     def _labelled(self, part: Fitted, entries: Entries, reserved: set[str]) -> dict[str, Column]:
         columns: dict[str, Column] = {}

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastols.errors import DataError, check_choice, shorten
 from fastols.estimators.fitted import Fitted
-from fastols.estimators.lookup import DenseIndex, Lookup
+from fastols.estimators.lookup import Lookup, row_keys
 from fastols.estimators.rowpass import RowPass, View
 from fastols.estimators.status import INVALID_VALUES, NOT_CONVERGED, OK, STATUSES
 from fastols.formula.design import Input, presence
@@ -17,7 +17,7 @@ from fastols.groups.keys import Keys
 from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
 from fastols.inference.scales import Scale, Transform, find_transform
-from fastols.io.arrays import canonical, contiguous, new_array
+from fastols.io.arrays import new_array
 from fastols.io.known import Known
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
@@ -99,13 +99,7 @@ class Predictor:
         self.row_pass = RowPass(fitted, catalogue.keys, ["fitted", *sorted(outputs)], maps)
         plain = _OUTPUTS.keys().isdisjoint(set(self.columns) - {"covered"})
         quick = plain and Lookup.serves(fitted) and not data.comes_in_runs()
-        self.lookup = Lookup(self.row_pass) if quick else None
-        self.dense = None
-        if quick and DenseIndex.serves(catalogue.keys):
-            index = self.row_pass.index
-            self.dense = DenseIndex(
-                catalogue.keys.columns[0], index.models[index.groups.find(catalogue.keys)]
-            )
+        self.lookup = Lookup(self.row_pass, catalogue.keys, data.by, False) if quick else None
         self.sigma = fitted.scale
         self.status = np.append(fitted.status, _UNKNOWN_GROUP).astype(float)
         self.t = np.full(fitted.size, np.nan)
@@ -143,8 +137,7 @@ class Predictor:
         models, values = self.models_of(table), Values()
         doubtful = np.zeros(table.num_rows, np.bool_)
         for view in self.lookup.views(self._inputs(Block.of(table)), models):
-            unknown = np.flatnonzero(np.isnan(view.values["fitted"]))
-            doubtful[unknown[self.row_pass.solved[view.models[unknown]] >= 0]] = True
+            doubtful[self.lookup.undecided(view)] = True
             values[view.variant] = found = self._predict(view)
             if "covered" in found:  # The interval was without the error of the fit, so too narrow.
                 doubtful |= found["covered"] == 0
@@ -168,9 +161,9 @@ class Predictor:
 
     def models_of(self, table: pa.Table) -> Ints:
         """The models of each row, in each variant."""
-        columns = [canonical(contiguous(table.column(name))) for name in self.data.by]
-        if self.dense is None or (models := self.dense.find(columns[0])) is None:
-            return self._find(Keys(columns, table.num_rows))
+        keys = row_keys(table, self.data.by)
+        if self.lookup is None or (models := self.lookup.index.by_position(keys)) is None:
+            return self._find(keys)
         self.met_a_model = self.met_a_model or bool((models >= 0).any())
         return models
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fastols.errors import DataError
 from fastols.estimators.fitted import Fitted
+from fastols.estimators.lookup import Lookup
 from fastols.estimators.rowpass import RowPass, View
 from fastols.formula.names import Names
 from fastols.io.arrays import from_numpy, new_array
@@ -134,12 +135,18 @@ class Augmenter:
         )
         container = self.catalogue.spec.container
         index = self.data.source.index if container == "pandas" else None
-        batches = self.row_pass.reread(
-            self.row_pass.blocks(self.data, self.catalogue.spec.executor()),
-            "Augmenting",
-            self._batch,
-        )
+        blocks = self.row_pass.blocks(self.data, self.catalogue.spec.executor())
+        batches = self._reader().reread(blocks, "Augmenting", self._batch)
         return Stream(self._batch(block, views).table.schema, batches, container, index)
+
+    def _reader(self) -> RowPass | Lookup:
+        """Scattered rows need no sorting if each only has to look up its model's estimates."""
+        data, index = self.data, self.row_pass.index
+        whole = data.subset is None and index.has_all_groups and (index.models[:-1] >= 0).all()
+        plain = set(self.columns) <= {"fitted", "resid"} and Lookup.serves(self.fitted)
+        if whole and plain and not self.catalogue.may_lack_groups and not data.comes_in_runs():
+            return Lookup(self.row_pass, self.catalogue.keys, data.by, refitted=True)
+        return self.row_pass
 
     def _columns(self, views: Iterable[View], wanted: Sequence[str]) -> dict[str, Floats]:
         columns: dict[str, Floats] = {}

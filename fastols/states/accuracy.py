@@ -92,7 +92,7 @@ class Improver:
             piece, present = Triangles.empty(len(models), shape), visit.models >= 0
             slots = np.where(present, present.cumsum().reshape(present.shape) - 1, -1)
             piece.reduce(rows, visit.block.runs.starts, slots)
-            visit.digests.append((models, piece.digest))
+            visit.note(models, piece.digest)
             return piece
 
         totals = Triangles.empty(int(chosen.sum()), shape)

@@ -1,7 +1,7 @@
 """Read the rows of some models again, and notice if they have changed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from fastols.errors import DataError
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Floats, Ints
+from fastols.kernels.keys import sum_digests
 from fastols.kernels.state import DIGEST_MODULUS
 from fastols.rows.blocks import Block
 from fastols.rows.data import Blocks
@@ -35,6 +36,13 @@ class ModelIndex:
         found = self.groups.find(block.runs.keys)
         return block.only(found >= 0), self.models[found[found >= 0]]
 
+    def of_fitted(self, whole: Block) -> tuple[Block, Ints]:
+        """The same for rows that were fitted, among which a new key is an error."""
+        block, models = self.restrict(whole)
+        if self.has_all_groups and block is not whole:
+            raise changed_rows()
+        return block, models
+
 
 @dataclass
 class Visit:
@@ -43,8 +51,16 @@ class Visit:
     block: Block
     models: Ints  # (runs, variants), or -1.
     variants: Ints
-    # The work adds here some models, and the digests of the rows that it read for them.
-    digests: list[tuple[Ints, Floats]] = field(default_factory=list)
+    checksum: int = 0
+
+    def note(self, models: Ints, digests: Floats) -> None:
+        """Count the digests of the rows that were read for some models."""
+        self.checksum += _checksum(models, digests)
+
+
+def _checksum(models: Ints, digests: Floats) -> int:
+    flat = (np.require(one, requirements="CW").ravel() for one in (models, digests))
+    return sum_digests(*flat)
 
 
 def reread(
@@ -60,19 +76,16 @@ def reread(
     At the end, raise if the models' digests are not the ``expected`` ones.
     """
 
-    def on_block(whole: Block, places: slice | Ints) -> tuple[Result, list[tuple[Ints, Floats]]]:
-        block, models = index.restrict(whole)
-        if index.has_all_groups and block is not whole:
-            raise changed_rows()
+    def on_block(whole: Block, places: slice | Ints) -> tuple[Result, int]:
+        block, models = index.of_fitted(whole)
         visit = Visit(block, np.ascontiguousarray(models[:, places]), index.variants[places])
-        return work(visit), visit.digests
+        return work(visit), visit.checksum
 
-    totals = np.zeros(index.models.max(initial=-1) + 2, np.int64)  # The last takes -1.
-    for result, digests in blocks.map(title, on_block, jobs):
-        for models, values in digests:
-            np.add.at(totals, models, values.astype(np.int64))
+    missing = 0 if expected is None else _checksum(np.arange(len(expected)), expected)
+    for result, checksum in blocks.map(title, on_block, jobs):
+        missing -= checksum
         yield result
-    if expected is not None and (totals[:-1] % int(DIGEST_MODULUS) != expected).any():
+    if expected is not None and missing % int(DIGEST_MODULUS):
         raise changed_rows()
 
 

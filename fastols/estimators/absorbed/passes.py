@@ -96,7 +96,7 @@ class Passes:
         def work(piece: Piece) -> tuple[Triangles, Ints]:
             rows = self.effects.swept(piece.rows, piece.starts, piece.models, piece.codes)
             states, targets = Triangles.of_runs(rows, piece.starts), piece.visit.models.ravel()
-            piece.visit.digests.append((targets, states.digest))
+            piece.visit.note(targets, states.digest)
             return states, targets
 
         totals = Triangles.empty(models.size, self.plain.shape)
@@ -160,7 +160,7 @@ class Passes:
                     )
                     own[k].fill(0.0)
             of_rows, of_levels = add(piece, own, firsts)
-            piece.visit.digests.append((piece.visit.models, of_rows.astype(float)))
+            piece.visit.note(piece.visit.models, of_rows.astype(float))
             if len(weights):
                 weights[block.first_row + block.table_rows()] = piece.weights()
             return partial(finish, piece, own, firsts, of_levels)

@@ -12,6 +12,7 @@ that share one L, and give each span its own sums, so that no sum depends on the
 from typing import NamedTuple
 
 from fastols.kernels.compiler import Floats, Ints, kernel, routine
+from fastols.kernels.simd.elementary import log
 from fastols.kernels.simd.layouts import copy_array, fetch, fill_zeros, gather, scatter
 from fastols.kernels.simd.vectors import (
     LANES,
@@ -23,7 +24,6 @@ from fastols.kernels.simd.vectors import (
     first_lanes,
     lane_numbers,
     load,
-    log,
     minimum,
     muladd,
     splat,

@@ -163,11 +163,6 @@ def sqrt(context: Any, x: Any) -> Any:
 
 
 @intrinsic
-def log(context: Any, x: Any) -> Any:
-    return _lanewise(_llvm("log"), x)
-
-
-@intrinsic
 def magnitude(context: Any, x: Any) -> Any:
     return _lanewise(_llvm("fabs"), x)
 
@@ -207,6 +202,18 @@ def exponent(context: Any, x: Any) -> Any:
         )
 
     return _lanewise(emit, x)
+
+
+@intrinsic
+def power_of_two(context: Any, e: Any) -> Any:
+    """2ᵉ, for whole e from −1022 to 1023."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        bits, constant = _bits(builder, value)
+        biased = builder.add(builder.fptosi(value, bits.type), constant(1023))
+        return builder.bitcast(builder.shl(biased, constant(52)), value.type)
+
+    return _lanewise(emit, e)
 
 
 @intrinsic
