@@ -136,7 +136,7 @@ class Fitting:
     by: Annotated[
         list[str] | None, option("Fit a model for each value of this column. Repeatable.")
     ] = None
-    weights: Annotated[str | None, option("A column of precision weights.")] = None
+    weights: Annotated[str | None, option("Precision weights: a column, or an expression.")] = None
     subset: Annotated[
         str | None, option("Use only the rows that meet this condition.", metavar="EXPR")
     ] = None

@@ -97,7 +97,7 @@ class Node:
         return [str(node.value) for node in self.walk() if node.kind == "name"]
 
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""(?P<date>(?:[0-9]{4}-[01]?[0-9]-[0-3]?[0-9]|[0-9]{4}/[01]?[0-9]/[0-3]?[0-9]
                  |[0-3]?[0-9][-/][0-3]?[0-9][-/](?:19|20)[0-9]{2})(?![0-9.]))
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
@@ -132,7 +132,7 @@ class _Token(NamedTuple):
 
 
 def _tokens(source: str) -> Iterator[_Token]:
-    for match in _TOKEN.finditer(source):
+    for match in TOKEN.finditer(source):
         kind, text, span = str(match.lastgroup), match.group(), Span(source, *match.span())
         if kind == "stray" and text in "`'\"":
             raise span.error("This quote is never closed.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from fastols.estimators.aliasing import hidden_coefficients
 from fastols.estimators.family import Family
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.status import NOT_CONVERGED, without_any_baseline
+from fastols.formula.constants import CONSTANTS
+from fastols.formula.names import Names
+from fastols.formula.syntax import TOKEN, quote
 from fastols.io.arrays import contiguous
 from fastols.results.catalogue import Catalogue
 from fastols.results.packing import as_lists, from_lists
@@ -39,14 +43,33 @@ def from_version_1(table: pa.Table, footer: Mapping[str, Any]) -> tuple[pa.Table
     keys = {name: table.column(name) for name in table.column_names if name.startswith("key_")}
     arrays = dict.fromkeys(lists, ("float64", ()))  # The formula gives their shapes.
     top = max(2, (pc.max(table["lane"]).as_py() or 0) + 1) if footer["placed"] else 1
+    respelt = partial(_respelt, Names(footer["columns"]))
     return pa.table({**keys, "formula": table.column("formula"), **lists}), {
         **footer,
+        "subset": footer["subset"] and respelt(footer["subset"]),
+        "designs": [
+            {**one, "formulas": list(map(respelt, one["formulas"]))} for one in footer["designs"]
+        ],
         "estimator": {"kind": "subsets", "top": top} if selected else {"kind": "ols"},
         "covariance": _covariance(footer),
         "narrowed_by": ["status"] if footer["narrowed"] else [],
         "batches": None,
-        "formulas": [{**one, "arrays": arrays, "shared": {}} for one in footer["formulas"]],
+        "formulas": [
+            {**one, "text": respelt(one["text"]), "arrays": arrays, "shared": {}}
+            for one in footer["formulas"]
+        ],
     }
+
+
+def _respelt(names: Names, text: str) -> str:
+    """A formula as it was meant, when ``pi`` could only be a column and 2024-01-21 only arithmetic."""
+
+    def spelling(token: re.Match[str]) -> str:
+        if token.lastgroup == "date":
+            return re.sub("[-/]", r" \g<0> ", token[0])
+        return quote(names.find(token[0])) if token[0] in CONSTANTS else token[0]
+
+    return TOKEN.sub(spelling, text)
 
 
 def _scalars(table: pa.Table) -> dict[str, pa.Array]:

@@ -240,3 +240,13 @@ def test_saving_never_replaces_an_input(penguins, tmp_path):
         with pytest.raises(DataError, match="also an input"):
             one.save(path)
         assert pq.read_table(path).equals(penguins)
+
+
+def test_spellings_that_version_1_read_otherwise_keep_their_meaning():
+    """It was saved as y ~ I(x * pi) beside a column PI, where day >= 2024-01-21 kept every row."""
+    x = np.arange(12.0)
+    fit = fastols.load(SAVED / "v1_spellings.parquet")
+    assert fit.terms == ["Intercept", "I(x * PI)"]
+    assert_close(fit.tidy()["estimate"], np.polyfit(x * (x % 5 + 1), np.sin(x), 1)[::-1])
+    early = {"x": [1.0], "PI": [2.0], "y": [0.0], "day": np.array(["2024-01-01"], "M8[D]")}
+    assert fit.with_rows(early).glance()["nobs"].to_pylist() == [13]
