@@ -129,8 +129,8 @@ class Matched(Source):
             found = found.then(lambda values: pa.nulls(len(values), plain_type(expected.type)))
             given = found.field
         self._check(given, expected)
-        family, zone = family_of(given.type), _zone(expected)
-        if family == family_of(expected.type) == "dates" and _zone(given) != zone:
+        family, zone = family_of(given.type), zone_of(expected)
+        if family == family_of(expected.type) == "dates" and zone_of(given) != zone:
             found = found.then(lambda values: in_zone(plain(values), zone))
         single = pa.types.is_float32(expected.type) and pa.types.is_float64(given.type)
         if single and given.name in self.castable and not is_key:  # So that its level is found.
@@ -142,7 +142,7 @@ class Matched(Source):
         return found._replace(field=standing_for(found.field, given)) if found.steps else found
 
     def _check(self, given: pa.Field, expected: pa.Field) -> None:
-        has, had = (own_type(field) or family_of(field.type) for field in (given, expected))
+        has, had = meaning_of(given), meaning_of(expected)
         by_value = has != "objects" and (given.name in self.castable or _is_label(expected))
         if has != had and not (has == "text" if own_type(expected) else by_value):
             raise DataError(
@@ -151,7 +151,13 @@ class Matched(Source):
             )
 
 
-def _zone(field: pa.Field) -> str | None:
+def meaning_of(field: pa.Field) -> str:
+    """What a column holds, such as numbers, dates or monthly periods, whatever its exact type."""
+    return own_type(field) or family_of(field.type)
+
+
+def zone_of(field: pa.Field) -> str | None:
+    """The zone of a column of times, if it has one."""
     return getattr(plain_type(field.type), "tz", None)
 
 

@@ -24,6 +24,7 @@ from fastols.formula.terms import Formula
 from fastols.groups.index import number_keys
 from fastols.groups.keys import Keys
 from fastols.io.known import KeyColumn, united_column
+from fastols.io.matching import meaning_of, zone_of
 from fastols.io.scans import Source
 from fastols.results.batches import Batch, digest_of, is_new, share_rows
 from fastols.results.catalogue import Catalogue
@@ -168,7 +169,9 @@ def _refuse_shared_rows(catalogues: Sequence[Catalogue], pieces: Sequence[_Piece
 
 def _merged(pieces: Sequence[_Piece]) -> Catalogue:
     first, decayed = pieces[0].spec, any(piece.faded for piece in pieces)
-    pieces = _alike([piece for piece in pieces if piece.keys.size] or pieces[:1])
+    pieces = [piece for piece in pieces if piece.keys.size] or pieces[:1]
+    _require_same_meanings(pieces)
+    pieces = _alike(pieces)
     categories, schema = pieces[0].categories, pieces[0].spec.schema
     models = [
         _merged_model(
@@ -239,6 +242,49 @@ def _alike(pieces: Sequence[_Piece]) -> list[_Piece]:
     ]
 
 
+def _computed_columns(models: Sequence[Model]) -> list[str]:
+    """The columns of one formula, less any that is only ever a factor, and so may have any type."""
+    formula = models[0].formula
+    factors = {one for one in models[0].factors if all(one in model.factors for model in models)}
+    others = [one for one in (formula.response, *formula.variables) if one not in factors]
+    by_value = {one.expression.label for one in factors if one.expression.kind == "name"}
+    by_value -= {name for one in others for name in one.expression.columns()}
+    return [name for name in formula.columns if name not in by_value]
+
+
+def _require_same_meanings(pieces: Sequence[_Piece]) -> None:
+    """States hold bare numbers, so refuse those that count days in one fit and units in another."""
+    schemas = [piece.spec.schema for piece in pieces]
+    if all(schema.equals(schemas[0], check_metadata=True) for schema in schemas):
+        return
+    for models in zip(*(piece.models for piece in pieces), strict=True):
+        formula = models[0].formula
+        nodes = [one.expression for one in (formula.response, *formula.variables)]
+        nodes += chain(*formula.each.values())
+        transformed = {name for node in nodes if node.kind != "name" for name in node.columns()}
+        for name in _computed_columns(models):
+            fields = [one.field(name) for one in schemas if one.get_field_index(name) >= 0]
+            if len(held := _meanings(fields, name in transformed)) > 1:
+                raise DataError(
+                    f"Cannot merge fits in which {shorten(name)} holds {held[0]} in one and "
+                    f"{held[1]} in another. Cast it alike."
+                )
+
+
+def _meanings(fields: Sequence[pa.Field], transformed: bool) -> list[str]:
+    """The different things that one column holds in several fits.
+
+    Times with zones are instants, unless ``transformed``. One with no zone was read as in UTC.
+    """
+    fields = [field for field in fields if not pa.types.is_null(field.type)]
+    if len(held := list(dict.fromkeys(map(meaning_of, fields)))) > 1:
+        return held
+    if all(zones := list(map(zone_of, fields))) and not transformed:
+        return held
+    named = {zone or "UTC": f"times in {zone or 'no zone'}" for zone in zones}
+    return list(named.values())
+
+
 def _merged_model(
     models: Sequence[Model],
     states: Sequence[Triangles],
@@ -247,15 +293,9 @@ def _merged_model(
 ) -> Model:
     first = models[0]
     kinds: dict[str, Kind] = dict(first.kinds)
-    # A column that is only ever a factor may have any type.
-    factors = {one for one in first.factors if all(one in model.factors for model in models)}
-    others = [
-        one for one in (first.formula.response, *first.formula.variables) if one not in factors
-    ]
-    by_value = {one.expression.label for one in factors if one.expression.kind == "name"}
-    by_value -= {name for one in others for name in one.expression.columns()}
+    computed = _computed_columns(models)
     for model in models[1:]:
-        for name in (name for name in first.formula.columns if name not in by_value):
+        for name in computed:
             if {kinds[name], model.kinds[name]} == {"number", "single"}:
                 kinds[name] = "single"
             elif kinds[name] != model.kinds[name]:

@@ -158,3 +158,49 @@ def test_combine_refuses_fits_that_differ(penguins, other, message):
 def test_new_rows_must_suit_the_model(more, message):
     with pytest.raises(DataError, match=message):
         fastols.ols("y ~ x", {"x": [1, 2, 4], "y": [1, 3, 2]}).with_rows(more)
+
+
+STEPS = np.arange(12)
+TIMES = {
+    "integers": pa.array(STEPS),
+    "dates": pa.array(STEPS.astype("datetime64[D]")),
+    "timestamps": pa.array(STEPS * 3600, pa.timestamp("s")),
+    "durations": pa.array(STEPS * 3600, pa.duration("s")),
+    **{
+        zone: pa.array(STEPS * 3600, pa.timestamp("s", zone))
+        for zone in ("UTC", "Asia/Tokyo", "America/New_York")
+    },
+}
+
+
+def timed(name, seed):
+    return pa.table({"t": TIMES[name], "y": np.random.default_rng(seed).normal(size=12)})
+
+
+@pytest.mark.parametrize("formula", ["y ~ t", "y ~ as.numeric(t)", "y ~ each(t, I(t^2))", "t ~ y"])
+@pytest.mark.parametrize(
+    "names", [("dates", "integers"), ("integers", "dates"), ("timestamps", "durations")]
+)
+def test_columns_of_other_meanings_are_refused(formula, names):
+    old, new = timed(names[0], 0), timed(names[1], 1)
+    with pytest.raises(DataError, match=r"'t' holds .* Cast it"):
+        fastols.combine([fastols.ols(formula, old), fastols.ols(formula, new)])
+    with pytest.raises(DataError, match=r"'t' holds .* Cast it"):
+        fastols.ols(formula, old).with_rows(new)
+
+
+@pytest.mark.parametrize(
+    ("formula", "name"), [("y ~ t", "timestamps"), ("y ~ hour(t)", "America/New_York")]
+)
+def test_times_that_were_read_in_other_zones_are_refused(formula, name):
+    fits = [fastols.ols(formula, timed(own, k)) for k, own in enumerate(["Asia/Tokyo", name])]
+    with pytest.raises(DataError, match="Asia/Tokyo"):
+        fastols.combine(fits)
+
+
+@pytest.mark.parametrize("names", [("Asia/Tokyo", "America/New_York"), ("timestamps", "UTC")])
+def test_the_same_instants_combine(names):
+    tables = [timed(name, seed) for seed, name in enumerate(names)]
+    fit = fastols.combine([fastols.ols("y ~ t", table) for table in tables])
+    slope, _ = np.polyfit(np.tile(STEPS / 24, 2), np.concatenate([one["y"] for one in tables]), 1)
+    assert fit.coef()["t"][0].as_py() == pytest.approx(slope)
