@@ -69,7 +69,7 @@ def _type_2(fitted: Fitted) -> Iterator[_Hypothesis]:
     """
     model, root = fitted.model, fitted.root_covariance
     links = combinations(model, fitted.states, fitted.tolerance, fitted.detail)
-    links[:, 0] &= not model.formula.intercept  # It is never left out.
+    links[:, : model.formula.intercept] = False  # It is never left out.
     entangled = np.logical_or.reduce(links | links.transpose(0, 2, 1), axis=2)
     for members, containing in _with_containing(model):
         rows = containing + members

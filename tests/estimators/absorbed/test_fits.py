@@ -336,3 +336,13 @@ def test_results_are_the_same_on_any_threads(effects, small_blocks, monkeypatch)
     )
     for method in ("tidy", "glance", "effects", "augment"):
         assert getattr(one, method)() == getattr(three, method)()
+
+
+@pytest.mark.parametrize("kind", [1, 2, 3])
+def test_the_anova_of_effects_alone_has_only_residuals(kind):
+    table = {"y": [1.0, 3, 4, 6, 8], "firm": list("aabbb")}
+    (row,) = fastols.ols("y ~ 1 | firm", table).anova(kind).to_pylist()
+    assert (row["term"], row["df"], row["sum_sq"]) == ("Residuals", 3, pytest.approx(2 + 8))
+    if kind > 1:
+        robust = fastols.ols("y ~ 1 | firm", table, vcov="HC1").anova(kind)
+        assert robust["term"].to_pylist() == ["Residuals"]
