@@ -117,7 +117,10 @@ class Loader:
             )
             each.append(self.of_inputs(inputs, [variant]))
         addresses = np.concatenate([one.packed.addresses for one in each])
-        packed = self.template._replace(addresses=addresses, fixed_inputs=0, fixed_columns=0)
+        n_factors = len(self.design.levels)  # They learn nothing, and kernels take them as fixed.
+        packed = self.template._replace(
+            addresses=addresses, fixed_inputs=n_factors, fixed_columns=0
+        )
         return Loaded(packed, self.shape, each)
 
 

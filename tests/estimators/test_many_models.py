@@ -253,3 +253,21 @@ def test_searches_that_are_refused(formula, options, message):
     }
     with pytest.raises(fastols.FastolsError, match=message):
         fastols.select_terms(formula, data, **options)
+
+
+@pytest.mark.parametrize("term", ["scale(x)", "center(x)"])
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+@pytest.mark.parametrize("effects", ["", " | k"])
+def test_each_with_own_nulls_a_factor_and_a_learnt_transform_reads_its_rows_again(
+    term, vcov, effects
+):
+    rng, row = np.random.default_rng(0), np.arange(60)
+    x, a, b = rng.normal(size=(3, 60))
+    table = {"x": x, "a": np.where(row % 7, a, np.nan), "b": b, "f": row % 3, "k": row % 4}
+    fit = fastols.ols(f"each(a, b) ~ {term} + C(f){effects}", table, vcov=vcov)
+    dummies = [np.eye(3)[row % 3], np.eye(4)[row % 4, 1:] * bool(effects)]
+    design = np.column_stack([x, *dummies])
+    for name in "ab":
+        y, used = table[name], ~np.isnan(table[name])
+        expected = y - design @ np.linalg.lstsq(design[used], y[used])[0]
+        assert_close(fit.filter(response=name).augment("resid")["resid"], expected)
