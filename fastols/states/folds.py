@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastols.formula.design import Input, Model, level_label
-from fastols.formula.variables import Variable
+from fastols.formula.variables import SumContrast, Variable
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
 from fastols.groups.runs import Runs, stable_order
@@ -143,9 +143,12 @@ def _hash_rows(inputs: Inputs, model: Model, variant: int) -> tuple[Ints, Flags]
 
 
 def _unlearnt(value: Input, model: Model, variant: int) -> list[Input]:
-    """An input, or else what it was learnt from: a learnt value's last bits follow the row order."""
+    """An input, or else what it was made from, if other rows have a say in its values.
+
+    A learnt value's last bits follow the row order, and a contrast follows the other levels.
+    """
     if isinstance(value, Variable):
-        return [value]
+        return [value.factor if isinstance(value, SumContrast) else value]
     if value.kind == "each":
         return [*model.design.alternatives(str(value.value), [variant])]
     if not any(part in model.design.learnt for part in value.walk()):

@@ -278,3 +278,13 @@ def test_the_plot_shows_the_path(rows, tmp_path):
     assert "CV RMSE" in fit.summary()
     fit.report(tmp_path / "page.html")
     assert "The fit at each penalty" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_sum_coded_factor_is_cross_validated_as_its_columns(rows):
+    frame = rows.slice(0, 40).to_pandas()
+    last = (frame.f == "r") * 1.0
+    frame = frame.assign(p=(frame.f == "p") - last, q=(frame.f == "q") - last, fold=range(40))
+    expected = fastols.lasso("y ~ a + p + q", frame, folds="fold").path()
+    assert_close(fastols.lasso("y ~ a + C(f, Sum)", frame, folds=40).path(), expected)
+    dealt = (fastols.lasso("y ~ a * C(f, Sum)", one).path() for one in (frame, frame[::-1]))
+    assert_close(*dealt)
