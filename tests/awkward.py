@@ -63,7 +63,7 @@ LIMITED = {
     "effects alone": (lambda: ols("y ~ 1 | g", DATA), ["vif", "coef"]),
     "effects and a factor": (lambda: ols("y ~ h | g", DATA), []),
     "pooled": (lambda: ols("y ~ x", DATA, by="g").shrink("x").filter(g="a"), ["vif", "cooks"]),
-    "lasso": (lambda: fastols.lasso("y ~ x + z + id", DATA), ["diagnostics", "vif", "cooks"]),
+    "lasso": (lambda: fastols.lasso("y ~ x + z + id", DATA), ["vif", "cooks", "leverage"]),
     "decayed": (
         lambda: ols("y ~ x + z", DATA[:30]).with_rows(DATA[30:], decay=0.5),
         ["diagnostics", "fit"],

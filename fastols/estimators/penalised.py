@@ -35,7 +35,7 @@ from fastols.states.states import Triangles
 PATH_LENGTH = 100
 _NO_ERRORS = ("anova", "cov", "wald_test", "confidence", "prediction")
 _NO_INFLUENCE = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits", "dfbetas")
-_OF_LEAST_SQUARES = (*_NO_INFLUENCE, "vif", "diagnose", "diagnostics")
+_OF_LEAST_SQUARES = (*_NO_INFLUENCE, "vif", "diagnose")
 
 
 @dataclass(frozen=True)

@@ -294,3 +294,17 @@ def test_a_row_is_named_by_its_position_among_scattered_groups():
     y[-5] = 50
     figure = fastols.ols("y ~ x", {"g": g, "x": x, "y": y}, by="g").filter(g=g[-5]).plot()
     assert str(n - 5) in [text.get_text() for text in figure.axes[0].texts]
+
+
+def test_a_penalised_fit_has_the_diagnostics_that_need_no_leverage():
+    x, y = FRAME.x - FRAME.x.mean(), FRAME.y - FRAME.y.mean()
+    fitted = FRAME.y.mean() + x * (x @ y) / (x @ x) / (1 + 0.7 / FRAME.y.std(ddof=0))
+    figure = fastols.ridge("y ~ x", DATA, penalty=0.7).plot("diagnostics")
+    assert_close(points(figure.axes[0]), [fitted, FRAME.y - fitted])
+    assert len(figure.axes) == 4 and texts(figure)
+
+
+def test_a_penalised_fit_with_no_residuals_has_no_diagnostics():
+    fit = fastols.lasso("y ~ x", FRAME.assign(y=2.0), penalty=0.1)
+    with pytest.raises(DataError, match="no residuals"):
+        fit.plot("diagnostics")
