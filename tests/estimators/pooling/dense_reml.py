@@ -16,9 +16,10 @@ class Twin(NamedTuple):
     sd: np.ndarray  # (q)
 
 
-def moderated_variances(xs, ys):
+def moderated_variances(xs, ys, df=None):
     """Smyth's method, from each group's own least squares."""
-    df = np.array([len(x) - np.linalg.matrix_rank(x) for x in xs], float)
+    if df is None:
+        df = np.array([len(x) - np.linalg.matrix_rank(x) for x in xs], float)
     rss = np.array(
         [np.sum((y - x @ np.linalg.lstsq(x, y)[0]) ** 2) for x, y in zip(xs, ys, strict=True)]
     )
@@ -66,9 +67,9 @@ class MixedModel:
         return spread(optimize.minimize(lambda t: self.deviance(spread(t)), start, **options).x)
 
 
-def shrink(xs, ys, pooled, pools):
+def shrink(xs, ys, pooled, pools, df=None):
     """Henderson's equations, at the Σ that a general optimiser finds."""
-    variances = moderated_variances(xs, ys)
+    variances = moderated_variances(xs, ys, df)
     model = MixedModel(xs, ys, variances, pooled, pools)
     spread, groups, q = model.best_spread(), len(xs), len(pooled)
     design, n_fixed = np.hstack([model.fixed, model.random]), model.fixed.shape[1]

@@ -477,3 +477,27 @@ def test_it_plots_and_reports_without_the_tables_of_least_squares(tmp_path):
     for fitted in (pooled, one):
         fitted.report(tmp_path / "page.html")
         assert "Raw estimate" in (tmp_path / "page.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("terms", [NAMES, ["x"]])
+def test_a_decayed_fit_is_pooled_under_its_rescaled_weights(terms, tmp_path):
+    """The twin's weights are w·d·Σd/Σd², and its df are the effective rows less the rank."""
+    rows, _ = simulate([14, 19, 13, 24, 15, 16, 22, 14, 17, 18])
+    rng = np.random.default_rng(1)
+    rows = rows.assign(w=rng.uniform(0.5, 2, len(rows)), batch=rng.integers(3, size=len(rows)))
+    rows.loc[rows.g == 0, "batch"] = 0  # A group that only fades.
+    decayed = fit(rows[rows.batch == 0], weights="w")
+    for batch, decay in ((1, 0.8), (2, 0.5)):
+        decayed = decayed.with_rows(rows[rows.batch == batch], decay=decay)
+    xs, ys, df = [], [], []
+    for _, own in rows.groupby("g"):
+        d = np.array([0.4, 0.5, 1.0])[own.batch]
+        root = np.sqrt(own.w.to_numpy() * d * d.sum() / (d @ d))
+        xs.append(own.assign(one=1.0)[["one", "x", "z"]].to_numpy() * root[:, None])
+        ys.append(own.y.to_numpy() * root)
+        df.append(d.sum() ** 2 / (d @ d) - 3)
+    places = [NAMES.index(name) for name in terms]
+    twin = dense_reml.shrink(xs, ys, places, [0] * len(xs), np.array(df))
+    decayed.save(tmp_path / "decayed.parquet")
+    for one in (decayed, fastols.load(tmp_path / "decayed.parquet")):
+        assert_equals_twin(one.shrink(terms), twin, terms)
