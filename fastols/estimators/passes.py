@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastols.errors import DataError
+from fastols.errors import DataError, shorten
 from fastols.estimators.absorbed.fitting import Absorber, ready_for_effects
 from fastols.estimators.family import Family, by_model, number_models
 from fastols.estimators.spec import Spec
@@ -21,7 +21,7 @@ from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
 from fastols.rows.data import Blocks, Data
 from fastols.rows.executor import Executor
-from fastols.rows.kernel_inputs import Inputs
+from fastols.rows.kernel_inputs import Inputs, level_codes
 from fastols.rows.levels import Usable, arrange_levels, distinct_values
 from fastols.rows.loader import Loader
 from fastols.states.accuracy import Improver, factor
@@ -75,6 +75,9 @@ def reduce_formulas(
             exact_levels = True
         else:
             break
+    for models, own in zip(model_sets, states, strict=True):
+        if own.is_invalid.any() or (addition and addition.met_invalid[0]):
+            _require_known_levels(spec, data, executor, models)
     found = zip(model_sets, plans, states, strict=True)
     families = [_trusted(blocks, keys, *own) for own in found]
     for k, (family, plan) in enumerate(zip(families, plans, strict=True)):
@@ -204,6 +207,22 @@ def _has_unused_level(
             if variable.levels is None and unused.difference(earlier.get(variable, ())):
                 return True
     return False
+
+
+def _require_known_levels(
+    spec: Spec, data: Data, executor: Executor, models: Sequence[Model]
+) -> None:
+    """Raise if a source has gained a level since they were found. Its rows look merely invalid."""
+    if data.scan.table is not None or not data.source.rereadable:
+        return
+    levels = models[0].design.levels
+    usable = Usable([model.formula for model in models], spec.weights, spec.required)
+    for one, values in distinct_values(data, executor, list(levels), usable).items():
+        if level_codes(values, levels[one], one).null_count:
+            raise DataError(
+                f"The data changed while it was read: {shorten(one.label)} gained a level. "
+                "Fit it again once nothing is writing to it."
+            )
 
 
 def _trusted(

@@ -309,3 +309,33 @@ def test_a_level_that_appears_between_two_passes_is_not_dropped(tmp_path, monkey
 
     monkeypatch.setattr(passes, "blocks_for", changing)
     assert fastols.ols("y ~ f", path).glance()["status"].to_pylist() == ["invalid_values"]
+
+
+@pytest.mark.parametrize("added", [False, True])
+@pytest.mark.parametrize("gap", [False, True], ids=["one search", "two searches"])
+def test_a_level_that_appears_between_passes_is_refused(tmp_path, monkeypatch, added, gap):
+    """A level with no usable row makes the fit look for levels twice."""
+    path = tmp_path / "rows.parquet"
+    y = [1.0, 3, 2, 6, 4, None if gap else 9.0]
+    before, after = (pa.table({"y": y, "kind": list(kinds)}) for kinds in ("aabbbc", "aabbdc"))
+    pq.write_table(before, path)
+    old = fastols.ols("y ~ kind", pa.table({"y": [0.0, 1, 5, 7], "kind": list("aabb")}))
+    reduce_rows, calls = passes.reduce_rows, []
+
+    def rewriting(*arguments):
+        calls.append(arguments)
+        pq.write_table(after if len(calls) > gap else before, path)
+        return reduce_rows(*arguments)
+
+    monkeypatch.setattr(passes, "reduce_rows", rewriting)
+    with pytest.raises(DataError, match="changed"):
+        old.with_rows(path) if added else fastols.ols("y ~ kind", path)
+
+
+@pytest.mark.filterwarnings("ignore::fastols.FitWarning")
+def test_an_invalid_row_in_a_file_is_not_taken_for_a_new_level(tmp_path):
+    rows = {"y": [0.0, 3, 2, 6, None], "kind": list("aabbc"), "x": [-1, 1, 1, 2, 3]}
+    pq.write_table(pa.table(rows), tmp_path / "rows.parquet")
+    for formula in ("log(y) ~ kind", "y ~ factor(log(x))", "log(y) ~ I(x > 1)"):
+        glance = fastols.ols(formula, tmp_path / "rows.parquet").glance()
+        assert glance["status"].to_pylist() == ["invalid_values"]
