@@ -91,7 +91,7 @@ class Predictor:
         limits = () if request.interval else ("lower", "upper")
         self.columns = request.columns or [k for k in get_args(PredictColumn) if k not in limits]
         self._check()
-        self.met_a_model = False
+        self.met_a_model, self.lacking = False, self._lacking()
 
         outputs, maps = {_OUTPUTS[name] for name in self.columns if name in _OUTPUTS}, None
         if fitted.meat is not None and "unit_error" in outputs:  # A variance is uᵀ·meat·u.
@@ -154,10 +154,16 @@ class Predictor:
 
     def _inputs(self, block: Block) -> Inputs:
         inputs = self.row_pass.inputs(block, strict=False)
-        needed: Iterable[Input] = (*self.fitted.model.design.inputs, *self.responses.values())
-        if lacking := [value for value in needed if not self.has(value)]:
-            inputs.give(dict.fromkeys(lacking, np.full(block.size, np.nan)))
+        if self.lacking:
+            inputs.give(dict.fromkeys(self.lacking, np.full(block.size, np.nan)))
         return inputs
+
+    def _lacking(self) -> list[Input]:
+        """The inputs that are loaded or reported, but whose columns the new rows do not have."""
+        design, variants = self.fitted.model.design, list(self.responses)
+        chosen = (node for side in design.each for node in design.inputs_for(side, variants))
+        needed: Iterable[Input] = (*design.inputs, *chosen, *self.responses.values())
+        return [value for value in needed if not self.has(value)]
 
     def models_of(self, table: pa.Table) -> Ints:
         """The models of each row, in each variant."""
