@@ -1,8 +1,8 @@
 """The columns of ``means`` and ``contrasts``, and the choice of each group's best formula."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from fastols.errors import DataError, shorten, suggest
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.status import OK, PERFECT_FIT, SATURATED
 from fastols.estimators.subsets import Criterion
-from fastols.formula.design import level_label
+from fastols.formula.design import Column, Part, level_label
 from fastols.inference import margins
 from fastols.inference.goodness import fit_statistics
 from fastols.inference.multiplicity import Adjustment
@@ -18,6 +18,8 @@ from fastols.kernels.compiler import Floats, Ints
 from fastols.machine import check_memory
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.model_tables import cycled
+
+_ROUNDING = 1e-12  # Of a sum over the same rows, in other blocks or another order.
 
 
 def means(fitted: Fitted, name: str, level: float) -> Entries:
@@ -90,14 +92,50 @@ def _standing(fitted: Fitted, criterion: Criterion) -> tuple[Ints, Floats]:
     loss = {**fit_statistics(fitted), **fitted.statistics}[criterion]
     if np.isnan(usual := loss[fitted.status == OK]).all() and len(usual):
         raise DataError(f"These models have no {criterion}. Compare them with score(new).")
-    loss = -loss if criterion == "adj_r_squared" else loss
+    if criterion == "adj_r_squared":  # Offsets and intercepts change the total, so leave that out.
+        loss = np.where(np.isnan(loss), np.nan, fitted.residual_norm / np.sqrt(fitted.df_resid))
     cases = [~fitted.has_estimates, fitted.status == PERFECT_FIT]
     tier = np.select([*cases, (fitted.status == SATURATED) | np.isnan(loss)], [3, 0, 2], 1)
     return tier, np.where(tier == 1, loss, fitted.rank)
 
 
+class _RowMarks(NamedTuple):
+    """What some models record of their rows, apart from any formula."""
+
+    nobs: Floats
+    weight: Floats
+    means: Floats  # (models, columns): before any sweep, and the response's with no offset off it.
+    peaks: Floats  # The sizes that the means' rounding follows.
+    places: Mapping[Column | None, int]  # ``None`` stands for the response.
+
+    @classmethod
+    def of(cls, fitted: Fitted, models: Ints) -> Self:
+        """Those of some of a formula's models."""
+        model, states, ranges = fitted.model, fitted.states, fitted.effects or fitted.states
+        means, peaks = states.means[models], np.maximum(-ranges.low, ranges.high)[models]
+        if fitted.effects is not None:
+            means[:, : states.shape.width] = fitted.effects.shift[models]
+        places = dict[Column | None, int](model.design.position.items())
+        places[None] = places.pop(model.response)
+        if offset := model.formula.offset:
+            for values in (means, peaks):
+                values[:, places[None]] += values[:, model.design.position[Part(offset),]]
+        return cls(states.nobs[models], states.weight[models], means, peaks, places)
+
+    def agree_with(self, other: Self) -> bool:
+        """Whether the counts, the weights and the means of the columns in both are equal."""
+        shared = [(k, other.places[one]) for one, k in self.places.items() if one in other.places]
+        ours, theirs = np.array(shared).T
+        gaps = np.abs(self.means[:, ours] - other.means[:, theirs])
+        return not (
+            (self.nobs != other.nobs).any()
+            or (np.abs(self.weight - other.weight) > _ROUNDING * self.weight).any()
+            or (gaps > _ROUNDING * np.maximum(self.peaks[:, ours], other.peaks[:, theirs])).any()
+        )
+
+
 def _require_same_rows(parts: Sequence[Fitted], contests: Sequence[Ints], size: int) -> None:
-    """Rival models must agree in their number of rows, and in the mean of each column they share."""
+    """Rival models must agree in all that their states say of their rows."""
     if not any(part.states.n_dropped.any() for part in parts):
         return
     models = np.full((len(parts), size), -1)
@@ -107,13 +145,7 @@ def _require_same_rows(parts: Sequence[Fitted], contests: Sequence[Ints], size: 
         if a.model.design is b.model.design:  # One state serves both.
             continue
         both = (in_a >= 0) & (in_b >= 0)
-        ours, theirs = in_a[both], in_b[both]
-        here, there = a.model.design.position, b.model.design.position
-        shared = np.array([(here[one], there[one]) for one in here if one in there], int)
-        left, right = shared.reshape(-1, 2).T
-        gaps = a.states.means[np.ix_(ours, left)] - b.states.means[np.ix_(theirs, right)]
-        peaks = np.maximum(-a.states.low, a.states.high)[np.ix_(ours, left)]
-        if (a.nobs[ours] != b.nobs[theirs]).any() or (np.abs(gaps) > 1e-12 * peaks).any():
+        if not _RowMarks.of(a, in_a[both]).agree_with(_RowMarks.of(b, in_b[both])):
             raise DataError(
                 f"{shorten(a.model.formula.text)} and {shorten(b.model.formula.text)} were fitted on "
                 "different rows, since their columns have nulls in different places. Leave those "

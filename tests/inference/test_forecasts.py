@@ -297,3 +297,65 @@ def test_offsets_and_sum_coding():
     assert_close(fit.anova(3).f_value, twin.anova(3).f_value)
     offsets = old.groupby("g").z.mean().to_numpy().repeat(3)
     assert_close(fit.means("f")["mean"], twin.means("f")["mean"] + offsets)
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+@pytest.mark.parametrize(
+    "formulas",
+    [
+        ["y ~ x | f", "y ~ z | f"],
+        ["y ~ x | f", "y ~ z"],
+        ["y ~ x | f + k", "y ~ z | k"],
+        ["y ~ x + offset(w)", "y ~ z"],
+        ["y ~ w + offset(x)", "y ~ w + offset(z)"],
+        ["each(y, w) ~ x | f", "each(y, w) ~ z + offset(k)"],
+    ],
+)
+def test_best_tells_equal_counts_from_equal_rows(formulas, by):
+    frame = sample().assign(k=np.arange(400) % 7)
+    frame.loc[:1, ["g", "f"]] = 0, "a"
+    frame.loc[0, "x"] = frame.loc[1, "z"] = np.nan
+    with pytest.raises(fastols.DataError, match="different rows"):
+        fastols.ols(formulas, frame, by=by).best()
+    frame.loc[1, "x"] = frame.loc[0, "z"] = np.nan
+    fit = fastols.ols(formulas, frame, by=by)
+    assert len(fit.best()) == len(fit) // 2
+
+
+def test_best_compares_absorbed_and_plain_formulas_on_the_same_rows(tmp_path):
+    frame = sample().assign(y=lambda d: np.log(d.y.where(d.index != 3)))
+    formulas = ["y ~ x + z", "y ~ x + z | g", "y ~ x | f"]
+    fit = fastols.ols(formulas, frame, weights="w")
+    fit.save(tmp_path / "fit.parquet")
+    twins = (
+        smf.wls(f, frame, weights=frame.w) for f in ("y ~ x + z", "y ~ x + z + C(g)", "y ~ x + f")
+    )
+    expected = formulas[np.argmin([twin.fit().bic for twin in twins])]
+    for one in (fit, fastols.load(tmp_path / "fit.parquet")):
+        assert one.best().formulas == [expected]
+
+
+@pytest.mark.parametrize(
+    ("formula", "twin"), [("y ~ 0 + x", "y ~ 0 + x"), ("y ~ x + offset(o)", "I(y - o) ~ x")]
+)
+def test_best_adjusted_r_squared_is_about_one_total(formula, twin):
+    frame = sample().assign(y=lambda d: 30 + 10 * d.x + 20 * d.z, o=lambda d: d.w - 100 * d.x)
+    rival, plain = smf.ols(twin, frame).fit(), smf.ols("y ~ x", frame).fit()
+    assert rival.rsquared_adj > plain.rsquared_adj and rival.scale > plain.scale
+    assert fastols.ols([formula, "y ~ x"], frame).best("adj_r_squared").formulas == ["y ~ x"]
+
+
+@pytest.mark.parametrize("effects", ["", " | f"])
+@pytest.mark.parametrize("given", [[], ["y"], ["y", "w"]])
+@pytest.mark.parametrize("columns", [None, "predicted"])
+def test_transformed_responses_with_an_offset_predict_without_them(effects, given, columns):
+    old, new = sample(), sample(1)
+    fit = fastols.ols("log(each(y, w)) ~ x + offset(z)" + effects, old)
+    for name in ("y", "w"):
+        twin = smf.ols(f"I(np.log({name}) - z) ~ x" + effects.replace("|", "+"), old).fit()
+        own, rows = fit.filter(response=f"log({name})"), new[["x", "z", "f", *given]]
+        expected = twin.predict(new) + new.z
+        assert_close(own.predict(rows, columns=columns).predicted, expected)
+        in_units = own.predict(rows, columns=columns, scale="response").predicted
+        assert_close(in_units, np.exp(expected + twin.scale / 2))
+    assert not fit.predict(rows, columns=columns).isna().all(axis=None)
