@@ -1,4 +1,4 @@
-"""Saved models. Those in ``saved/`` were written by format version 1, and are never rewritten."""
+"""Saved models. The files in ``saved/`` are never rewritten; those of version 1 are tested here."""
 
 import hashlib
 import itertools
