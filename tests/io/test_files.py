@@ -298,19 +298,6 @@ def test_the_last_day_in_int96(tmp_path):
     assert fastols.ols("y ~ 1", tmp_path, by="t").coef()["t"].to_pylist() == days
 
 
-def test_a_level_that_appears_between_two_passes_is_not_dropped(tmp_path, monkeypatch):
-    path, rows = tmp_path / "rows.parquet", {"y": [1.0, 2, 4, 8, 3, 5], "f": list("ababab")}
-    pq.write_table(pa.table(rows), path)
-    real = passes.blocks_for
-
-    def changing(*arguments):
-        pq.write_table(pa.table(rows | {"f": list("ababac")}), path)
-        return real(*arguments)
-
-    monkeypatch.setattr(passes, "blocks_for", changing)
-    assert fastols.ols("y ~ f", path).glance()["status"].to_pylist() == ["invalid_values"]
-
-
 @pytest.mark.parametrize("added", [False, True])
 @pytest.mark.parametrize("gap", [False, True], ids=["one search", "two searches"])
 def test_a_level_that_appears_between_passes_is_refused(tmp_path, monkeypatch, added, gap):
