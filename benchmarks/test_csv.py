@@ -6,10 +6,11 @@ import polars as pl
 import pytest
 from pyarrow import csv
 
-from benchmarks.cases import report
+from benchmarks.cases import load
+from benchmarks.cases.case import report
 from benchmarks.test_limits import linux_only, memory, race, record
 from benchmarks.timing import time_fastols
-from benchmarks.workloads import balanced, load, shuffled
+from benchmarks.workloads import balanced, shuffled
 from tests.support import assert_tables_close
 
 N_FILES = 1_000

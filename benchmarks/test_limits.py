@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv
 
-from benchmarks.cases import report
+from benchmarks.cases import load
+from benchmarks.cases.case import report
 from benchmarks.timing import Job, measure, time_fastols
-from benchmarks.workloads import balanced, load, shuffled
+from benchmarks.workloads import balanced, shuffled
 
 IMPORTS = "import numba, pyarrow, scipy.special"
 SMALL_FIT = """

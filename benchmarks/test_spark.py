@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 import statsmodels.api as sm
 
-from benchmarks.cases import TARGETS
+from benchmarks.cases import CASES, load
 from benchmarks.rivals.arrays import CORES
 from benchmarks.timing import Job, check, measure, time_fastols
-from benchmarks.workloads import Workload, load
+from benchmarks.workloads import Workload
 
 TARGET = 10
 
@@ -78,7 +78,7 @@ def test_spark(benchmark, spark, scratch):
     rival = measure(apply_in_pandas(workload, frame))
     benchmark.extra_info.update(
         case="spark",
-        position=len(TARGETS),
+        position=len(CASES),
         shape=f"{workload.shape}, cached, local mode",
         target=TARGET,
         rivals=[rival.record()],

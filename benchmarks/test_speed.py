@@ -4,10 +4,10 @@ from functools import cache
 
 import pytest
 
-from benchmarks.cases import CASES, Rival
+from benchmarks.cases import CASES, WORKLOADS, load
+from benchmarks.cases.case import Rival
 from benchmarks.rivals.arrays import floor
 from benchmarks.timing import Measurement, check, measure, time_fastols
-from benchmarks.workloads import WORKLOADS, load
 
 # Cases on one workload run together, so that its table is built once.
 BY_WORKLOAD = sorted(CASES, key=lambda case: list(WORKLOADS).index(case.workload))

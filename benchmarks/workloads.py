@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
@@ -199,16 +199,17 @@ def candidate_terms(workload: Workload) -> list[list[str]]:
     return [xs[:1], xs[1:2], *runs]
 
 
-untuned = partial(balanced, 5_000, 600, 5)
+typical, simple = partial(balanced, 10_000, 500, 8), partial(balanced, 50_000, 100, 1)
+million, untuned = partial(balanced, 1_000_000, 8, 1), partial(balanced, 5_000, 600, 5)
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "tiny": partial(balanced, 200_000, 20, 3),
-    "typical": partial(balanced, 10_000, 500, 8),
+    "typical": typical,
     "wide": partial(balanced, 200, 10_000, 40),
     "single": partial(balanced, 1, 5_000_000, 10),
-    "simple": partial(balanced, 50_000, 100, 1),
-    "by_date": lambda: by_date(load("typical")),
-    "shuffled": lambda: shuffled(load("typical")),
+    "simple": simple,
+    "by_date": lambda: by_date(typical()),
+    "shuffled": lambda: shuffled(typical()),
     "messy": messy,
     "splines": partial(balanced, 2_000, 2_000, 5),
     "collinear": collinear,
@@ -227,10 +228,10 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "rolling_wide": partial(balanced, 2_000, 1_000, 10),
     "rolling_daily": partial(daily, interleaved=False),
     "rolling_interleaved": partial(daily, interleaved=True),
-    "simple_shuffled": lambda: shuffled(load("simple")),
-    "million": partial(balanced, 1_000_000, 8, 1),
-    "million_shuffled": lambda: shuffled(load("million")),
-    "million_text": lambda: with_text_keys(load("million_shuffled")),
+    "simple_shuffled": lambda: shuffled(simple()),
+    "million": million,
+    "million_shuffled": lambda: shuffled(million()),
+    "million_text": lambda: with_text_keys(shuffled(million())),
     "lopsided": lopsided,
     "predictors_15": partial(balanced, 700, 3_000, 15),
     "predictors_150": partial(balanced, 100, 2_000, 150),
@@ -246,8 +247,3 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "transforms": lambda: with_transforms(untuned()),
     "levels_50": partial(factors, 100, 5_000, 50),
 }
-
-
-@lru_cache(maxsize=1)
-def load(name: str) -> Workload:
-    return WORKLOADS[name]()

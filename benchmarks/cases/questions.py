@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 import fastols
-from benchmarks.cases import Case
+from benchmarks.cases.case import Case
 from benchmarks.timing import Job
 from benchmarks.workloads import SEED, Workload, additive
 

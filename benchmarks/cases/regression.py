@@ -1,43 +1,15 @@
-"""Every timed case: a workload, the fastols call, the rivals and the target."""
+"""The cases of plain least squares, and of what is built on it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import polars as pl
-import pyarrow as pa
 
 import fastols
+from benchmarks.cases.case import Case, Rival, fit_and, report
 from benchmarks.rivals import arrays, frames, loops
 from benchmarks.rivals.leaps import leaps
-from benchmarks.timing import Job
 from benchmarks.workloads import Workload, additive, candidate_terms, with_clusters
-
-Rival = Callable[[Workload], Job]
-
-
-@dataclass(frozen=True)
-class Case:
-    """`call` should be `target` times as fast as the first of the `rivals`."""
-
-    name: str
-    workload: str
-    call: Callable[[Workload, Any], Any]
-    rivals: tuple[Rival, ...] = ()
-    target: float | None = None
-    extend: Callable[[Workload], Workload] = lambda workload: workload
-    convert: Callable[[pa.Table], Any] = lambda table: table
-
-
-def report(w: Workload, data: Any, **options: Any) -> Any:
-    fit = fastols.ols(w.formula, data, by=w.by, **options)
-    tidy, _ = fit.tidy(), fit.glance()
-    return tidy
-
-
-def fit_and(method: str, **options: Any) -> Callable:
-    return lambda w, data: getattr(fastols.ols(w.formula, data, by=w.by), method)(**options)
 
 
 def predict(w: Workload, data: Any) -> Any:
@@ -69,7 +41,7 @@ def rolling(
     workload: str,
     rows: int,
     *also: Rival,
-    target: float | None = None,
+    target: float | tuple = (),
     tidy: bool = False,
     **options: Any,
 ) -> Case:

@@ -1,4 +1,4 @@
-"""The cases of pooling and of moderated tests. `WORKLOADS` and `CASES` join the others."""
+"""The cases of pooling and of moderated tests."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import fastols
-from benchmarks.cases import Case, report
+from benchmarks.cases.case import Case, report
 from benchmarks.rivals.pooling import SPREAD, limma, lmer, numpy_known
 from benchmarks.timing import Job
 from benchmarks.workloads import SEED, Workload, additive, numbered

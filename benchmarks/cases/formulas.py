@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.interpolate import CubicSpline
 
-from benchmarks.cases import Case, report
+from benchmarks.cases.case import Case, report
 from benchmarks.timing import Job
 from benchmarks.workloads import Workload
 

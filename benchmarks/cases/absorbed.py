@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 import fastols
-from benchmarks.cases import Case, fit_and, report
+from benchmarks.cases.case import Case, fit_and, report
 from benchmarks.rivals.absorbing import fereg_effects, fereg_report, fixest_report, numpy_neutralise
 from benchmarks.workloads import SEED, Workload, additive, numbered, recast, shuffled
 

@@ -1,4 +1,4 @@
-"""The cases for penalties and bounds. `WORKLOADS` and `CASES` join those of the other modules."""
+"""The cases for penalties and bounds."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 import fastols
-from benchmarks.cases import Case
+from benchmarks.cases.case import Case
 from benchmarks.rivals import penalised as rivals
 from benchmarks.workloads import SEED, Workload, in_groups, numbered
 

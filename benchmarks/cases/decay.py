@@ -4,7 +4,7 @@ import polars as pl
 import polars_ols  # noqa: F401  (registers the least_squares namespace)
 
 import fastols
-from benchmarks.cases import Case
+from benchmarks.cases.case import Case
 from benchmarks.timing import Job
 from benchmarks.workloads import Workload
 
