@@ -6,12 +6,13 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
-from benchmarks.rivals.arrays import CORES
-from benchmarks.rivals.leaps import leaps_version
+from benchmarks.rivals import r
+from benchmarks.timing import CORES
 
 PACKAGES = {
     "duckdb",
     "fastols",
+    "fereg",
     "numba",
     "numpy",
     "pandas",
@@ -21,6 +22,8 @@ PACKAGES = {
     "polars-statistics",
     "pyarrow",
     "pyspark",
+    "scikit-learn",
+    "scipy",
     "statsmodels",
 }
 
@@ -28,8 +31,7 @@ PACKAGES = {
 def pytest_benchmark_update_machine_info(config, machine_info):
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}
     versions = {name: installed[name] for name in sorted(PACKAGES & installed.keys())}
-    if leaps_version():
-        versions["leaps"] = leaps_version()
+    versions |= {f"R {name}": found[1] for name in r.PACKAGES if (found := r.find(name))}
     machine_info.update(cores=CORES, versions=versions)
 
 

@@ -12,8 +12,7 @@ import pytest
 import statsmodels.api as sm
 
 from benchmarks.cases import CASES, load
-from benchmarks.rivals.arrays import CORES
-from benchmarks.timing import Job, check, measure, time_fastols
+from benchmarks.timing import CORES, Job, check, measure, time_fastols
 from benchmarks.workloads import Workload
 
 TARGET = 10
@@ -80,8 +79,8 @@ def test_spark(benchmark, spark, scratch):
         case="spark",
         position=len(CASES),
         shape=f"{workload.shape}, cached, local mode",
-        target=TARGET,
-        rivals=[rival.record()],
+        targets=[TARGET],
+        rivals=[rival.record(TARGET)],
         floor=measure(pass_to_python(frame)).seconds,
     )
     ols = importlib.import_module("fastols.spark").ols

@@ -1,6 +1,8 @@
 """Runs each case: the rivals, the floor, fastols, and then the comparison of their answers."""
 
+import warnings
 from functools import cache
+from itertools import zip_longest
 
 import pytest
 
@@ -14,8 +16,12 @@ BY_WORKLOAD = sorted(CASES, key=lambda case: list(WORKLOADS).index(case.workload
 
 
 @cache
-def measured(rival: Rival, workload: str) -> Measurement:
-    return measure(rival(load(workload)))
+def measured(rival: Rival, workload: str) -> Measurement | None:
+    try:
+        return measure(rival(load(workload)))
+    except ModuleNotFoundError as error:
+        warnings.warn(f"A rival is left out: {error}", stacklevel=1)
+        return None
 
 
 @pytest.mark.parametrize("case", BY_WORKLOAD, ids=lambda case: case.name)
@@ -26,13 +32,15 @@ def test_speed(benchmark, case):
         case=case.name,
         position=CASES.index(case),
         shape=workload.shape,
-        target=case.target,
-        rivals=[rival.record() for rival in rivals],
-        floor=measure(floor(workload)).seconds,
+        targets=case.targets,
+        rivals=[
+            rival.record(target) for rival, target in zip_longest(rivals, case.targets) if rival
+        ],
+        floor=measure(floor(workload), budget=0.15).seconds,
     )
     data = case.convert(workload.table)
     table = time_fastols(benchmark, lambda: case.call(workload, data))
     for rival in rivals:
-        if rival.answer is not None:
+        if rival and rival.answer is not None:
             check(table, rival)
     benchmark.extra_info["passed"] = True

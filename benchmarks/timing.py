@@ -1,5 +1,6 @@
 """How a call is timed, and how two tools' answers are compared."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -10,7 +11,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 
-BUDGET_SECONDS = 1.2
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+BUDGET_SECONDS = 0.8
 SLOW_SECONDS = 2.5
 KEYS = ("g", "h", "row", "term", "formula", "response", "predictor", "column", "x", "y")
 
@@ -19,17 +21,19 @@ KEYS = ("g", "h", "row", "term", "formula", "response", "predictor", "column", "
 class Job:
     """One tool's work on one workload. Only `run` is timed.
 
-    `answer` turns its result into a frame with fastols' column names. `scale` is the whole
-    workload over the sample that `run` covers. `clock` reads the time from the result, for a tool
-    that times itself.
+    `answer` turns its result into a frame with fastols' column names. `scale` is a `loop_scale`.
+    `clock` reads the time from the result, for a tool that times itself, and `cap` is the time at
+    which it gives up. `note` follows the tool's name, to say where its work differs from ours.
     """
 
     name: str
     run: Callable[[], Any]
     answer: Callable[[Any], pl.DataFrame] | None = None
     rtol: float = 1e-8
-    scale: float = 1.0
+    scale: float | None = None
     clock: Callable[[Any], float] | None = None
+    cap: float | None = None
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,19 @@ class Measurement:
     seconds: float
     rounds: int
     scaled: bool
+    capped: bool
+    note: str
     answer: pl.DataFrame | None
     rtol: float
 
-    def record(self) -> dict:
-        return {key: getattr(self, key) for key in ("name", "seconds", "rounds", "scaled")}
+    def record(self, target: float | None = None) -> dict:
+        keys = "name", "seconds", "rounds", "scaled", "capped", "note"
+        return {key: getattr(self, key) for key in keys} | {"target": target}
+
+
+def loop_scale(whole_over_sample: float) -> float:
+    """What turns a loop's time on a sample, on one core, into its time on everything, on all."""
+    return whole_over_sample / CORES
 
 
 def once(job: Job) -> tuple[float, Any]:
@@ -51,21 +63,26 @@ def once(job: Job) -> tuple[float, Any]:
     return job.clock(result) if job.clock else time.perf_counter() - start, result
 
 
-def rounds_for(seconds: float) -> int:
-    return int(np.clip(BUDGET_SECONDS / seconds, 3, 500))
+def rounds_for(seconds: float, budget: float = BUDGET_SECONDS) -> int:
+    return int(np.clip(budget / seconds, 3, 500))
 
 
-def measure(job: Job) -> Measurement:
+def measure(job: Job, budget: float = BUDGET_SECONDS) -> Measurement:
     """The median of warm runs. A slow call runs only once, since warming up is lost in it."""
+    if job.name.startswith("fastols"):
+        job.run()  # It may compile.
+    start = time.perf_counter()
     first, result = once(job)
+    pace = time.perf_counter() - start
     answer = job.answer(result) if job.answer else None
     if answer is not None:
         answer = answer.gather_every(1 + len(answer) // 100_000)
     del result
-    rounds = rounds_for(first) if first < SLOW_SECONDS else 0
-    times = [once(job)[0] for _ in range(min(rounds, 3) if job.clock else rounds)] or [first]
-    seconds = statistics.median(times) * job.scale
-    return Measurement(job.name, seconds, len(times), job.scale != 1, answer, job.rtol)
+    rounds = rounds_for(pace, budget) if pace < SLOW_SECONDS else 0
+    times = [once(job)[0] for _ in range(rounds)] or [first]
+    seconds, scaled = statistics.median(times) * (job.scale or 1), job.scale is not None
+    capped = first == job.cap
+    return Measurement(job.name, seconds, len(times), scaled, capped, job.note, answer, job.rtol)
 
 
 def time_fastols(benchmark: Any, run: Callable[[], Any]) -> Any:

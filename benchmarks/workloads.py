@@ -24,6 +24,10 @@ class Workload:
     def by(self) -> list[str]:
         return [name for name in self.table.column_names if name in ("g", "h")]
 
+    @cached_property
+    def groups(self) -> int:
+        return len(self.table["g"].unique()) if self.by else 1
+
     def names(self, prefix: str) -> list[str]:
         return [name for name in self.table.column_names if name.startswith(prefix)]
 
@@ -62,8 +66,7 @@ def shuffled(base: Workload) -> Workload:
 
 def by_date(base: Workload) -> Workload:
     """As a panel is appended: every group's first row, then every second, and so on."""
-    groups = len(base.table["g"].unique())
-    order = np.arange(len(base.table)).reshape(groups, -1).T.ravel()
+    order = np.arange(len(base.table)).reshape(base.groups, -1).T.ravel()
     return replace(base, table=base.table.take(order), shape=f"{base.shape}, in date order")
 
 
@@ -186,8 +189,7 @@ def with_transforms(base: Workload) -> Workload:
 
 def with_clusters(base: Workload) -> Workload:
     """Adds `firm`, with about five rows of each firm in a group, and at most 1,000 firms."""
-    groups = len(base.table["g"].unique()) if base.by else 1
-    count = min(len(base.table) // groups // 5, 1_000)
+    count = min(len(base.table) // base.groups // 5, 1_000)
     firms = np.random.default_rng(SEED + 1).integers(count, size=len(base.table))
     return replace(base, table=base.table.append_column("firm", pa.array(firms)))
 

@@ -70,12 +70,12 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
 }
 
 CLUSTERED, BOTH = partial(report, vcov=fastols.Cluster("worker")), (fereg_report, fixest_report)
-UNCONVERGED = partial(fixest_report, checked=False)  # It stops at its limit of iterations.
+CAPPED = partial(fixest_report, cap=15)
 
 CASES = [
     Case("absorb-1", "absorb_1", CLUSTERED, BOTH, 4),
     Case("absorb-3", "absorb_3", CLUSTERED, BOTH, 2.5),
-    Case("absorb-hard", "absorb_hard", CLUSTERED, (fereg_report, UNCONVERGED), 2.5),
+    Case("absorb-hard", "absorb_hard", CLUSTERED, (fereg_report, CAPPED), 2.5),
     Case("absorb-groups", "absorb_groups", CLUSTERED, BOTH, 15),
     Case("neutralise", "neutralise", neutralise, (numpy_neutralise,), 2),
     *(

@@ -8,7 +8,8 @@ import polars as pl
 from scipy.interpolate import CubicSpline
 
 from benchmarks.cases.case import Case, report
-from benchmarks.timing import Job
+from benchmarks.rivals.frames import COEFFICIENTS
+from benchmarks.timing import Job, loop_scale
 from benchmarks.workloads import Workload
 
 SPLINE_DF = 5
@@ -42,7 +43,8 @@ def scipy_splines(w: Workload) -> Job:
         own = {"g": keys[: len(intercepts)], "term": "Intercept", "estimate": intercepts}
         return pl.DataFrame(own)
 
-    return Job("SciPy loop", run, answer, scale=len(keys) / (len(edges) - 1))
+    scale = loop_scale(len(keys) / (len(edges) - 1))
+    return Job("SciPy", run, answer, scale=scale, note=COEFFICIENTS)
 
 
 CASES = [

@@ -1,6 +1,5 @@
 """NumPy written for one shape of problem, and the floor under every tool."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,10 +7,14 @@ import polars as pl
 import pyarrow as pa
 from scipy import special
 
-from benchmarks.timing import Job
+from benchmarks.timing import CORES, Job
 from benchmarks.workloads import Workload
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+SORTED = (
+    "needs equal, sorted groups with no nulls, and solves normal equations with no test of rank"
+)
+COMPLETE = "needs columns with no nulls, and makes no test of rank"
+READY_MADE = "is handed each model's matrix ready made"
 
 
 def floor(w: Workload) -> Job:
@@ -55,21 +58,70 @@ def _inference(estimate: np.ndarray, std_error: np.ndarray, df: int) -> dict[str
     }
 
 
-def numpy_batched(w: Workload) -> Job:
-    """Normal equations, told in advance that the groups are sorted and of one size."""
-    groups = len(w.table["g"].unique()) if w.by else 1
+def _gram(w: Workload, names: list[str]) -> np.ndarray:
+    """Each group's cross-products of a column of ones and the named ones."""
+    z = _rows(w.table, names, ones=True)
+    z = z.reshape(len(z), w.groups, -1).swapaxes(0, 1)
+    return z @ z.mT
+
+
+def _by_term(w: Workload, terms: list[str], columns: dict[str, np.ndarray]) -> pl.DataFrame:
+    keys = {"g": np.arange(w.groups).repeat(len(terms))} if w.by else {}
+    flat = {name: values.ravel() for name, values in columns.items()}
+    return pl.DataFrame({**keys, "term": terms * w.groups, **flat})
+
+
+def numpy_report(w: Workload) -> Job:
+    """The numbers of `tidy` and of `glance`."""
+    n, p = len(w.table) // w.groups, len(w.xs)
+    df = n - p - 1
 
     def run():
-        z = _rows(w.table, [*w.xs, "y"], ones=True)
-        z = z.reshape(len(z), groups, -1).swapaxes(0, 1)
-        gram = z @ z.mT
+        gram = _gram(w, [*w.xs, "y"])
+        inverse, xy, yy = np.linalg.inv(gram[:, :-1, :-1]), gram[:, :-1, -1], gram[:, -1, -1]
+        estimate = np.vecdot(inverse, xy[:, None])
+        rss, tss = yy - np.vecdot(estimate, xy), yy - xy[:, 0] ** 2 / n
+        std_error = np.sqrt(inverse.diagonal(0, 1, 2) * (rss / df)[:, None])
+        f, log_lik = (tss / rss - 1) * df / p, -n / 2 * (np.log(2 * np.pi * rss / n) + 1)
+        return _inference(estimate, std_error, df), {
+            "r_squared": 1 - rss / tss,
+            "adj_r_squared": 1 - rss / tss * (n - 1) / df,
+            "sigma": np.sqrt(rss / df),
+            "f_value": f,
+            "f_p_value": special.fdtrc(p, df, f),
+            "log_lik": log_lik,
+            "aic": 2 * (p + 2) - 2 * log_lik,
+            "bic": np.log(n) * (p + 2) - 2 * log_lik,
+            "rss": rss,
+        }
+
+    def answer(tables):  # A p-value far in the tail magnifies the last digits of its t.
+        return _by_term(w, ["Intercept", *w.xs], tables[0]).drop("p_value")
+
+    return Job("NumPy", run, answer, note=SORTED)
+
+
+def numpy_vif(w: Workload) -> Job:
+    def run():
+        gram = _gram(w, w.xs)
+        centred = gram[:, 1:, 1:] - gram[:, 1:, :1] * gram[:, :1, 1:] / gram[:, :1, :1]
+        return {"vif": np.linalg.inv(centred).diagonal(0, 1, 2) * centred.diagonal(0, 1, 2)}
+
+    return Job("NumPy", run, lambda columns: _by_term(w, w.xs, columns), note=SORTED)
+
+
+def numpy_batched(w: Workload) -> Job:
+    """Coefficients alone."""
+
+    def run():
+        gram = _gram(w, [*w.xs, "y"])
         return np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[..., 0]
 
     def answer(estimates):
         frame = pl.DataFrame(estimates, schema=["Intercept", *w.xs], orient="row")
         return frame.with_row_index("g") if w.by else frame
 
-    return Job("NumPy", run, answer)
+    return Job("NumPy", run, answer, note=SORTED)
 
 
 def numpy_responses(w: Workload) -> Job:
@@ -86,7 +138,7 @@ def numpy_responses(w: Workload) -> Job:
         return _inference((effects @ inverse.T).ravel(), std_error.ravel(), df)
 
     keys = {"response": np.repeat(ys, len(terms)), "term": terms * len(ys)}
-    return Job("NumPy", run, lambda columns: pl.DataFrame({**keys, **columns}))
+    return Job("NumPy", run, lambda columns: pl.DataFrame({**keys, **columns}), note=COMPLETE)
 
 
 def numpy_scan(w: Workload) -> Job:
@@ -101,4 +153,9 @@ def numpy_scan(w: Workload) -> Job:
         sy, ss = products[:, -1], np.vecdot(s, s) - np.vecdot(products[:, :-1], products[:, :-1])
         return _inference(sy / ss, np.sqrt((y @ y - sy**2 / ss) / df / ss), df)
 
-    return Job("NumPy", run, lambda columns: pl.DataFrame({"predictor": candidates, **columns}))
+    return Job(
+        "NumPy",
+        run,
+        lambda columns: pl.DataFrame({"predictor": candidates, **columns}),
+        note=COMPLETE,
+    )

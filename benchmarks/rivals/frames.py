@@ -4,12 +4,11 @@ from itertools import combinations
 
 import duckdb
 import polars as pl
-import polars_ds as pds
-import polars_ols  # noqa: F401  (registers the least_squares namespace)
-import polars_statistics as ps
 
 from benchmarks.timing import Job
 from benchmarks.workloads import Workload, additive, candidate_terms
+
+COEFFICIENTS = "does less: it gives only coefficients, with no errors or status"
 
 
 def _frame(w: Workload) -> pl.DataFrame:
@@ -21,6 +20,8 @@ def _aggregate(frame: pl.DataFrame | pl.LazyFrame, w: Workload, *exprs: pl.Expr)
 
 
 def _report(xs: list[str], add_bias: bool = True) -> pl.Expr:
+    import polars_ds as pds
+
     return pds.lin_reg_report(*map(pl.col, xs), target="y", add_bias=add_bias).alias("report")
 
 
@@ -66,8 +67,9 @@ def ds_report_transformed(w: Workload) -> Job:
 
 
 def ds_report_unchecked(w: Workload) -> Job:
-    """For designs on which polars-ds's normal equations keep one digit or none."""
-    return Job("polars-ds", ds_report(w).run)
+    return Job(
+        "polars-ds", ds_report(w).run, note="keeps one digit or none here, and is not checked"
+    )
 
 
 def ds_report_dummies(w: Workload) -> Job:
@@ -84,6 +86,8 @@ def ds_report_dummies(w: Workload) -> Job:
 
 
 def ds_residuals(w: Workload) -> Job:
+    import polars_ds as pds
+
     frame = _frame(w)
     fit = pds.lin_reg(*w.xs, target="y", add_bias=True, return_pred=True).over(w.by).alias("fit")
     return Job(
@@ -107,6 +111,8 @@ def ds_formulas(w: Workload) -> Job:
 
 
 def ds_rolling(w: Workload, window: int) -> Job:
+    import polars_ds as pds
+
     frame = _frame(w)
     fit = pds.rolling_lin_reg(*w.xs, target="y", add_bias=True, window_size=window)
 
@@ -118,7 +124,9 @@ def ds_rolling(w: Workload, window: int) -> Job:
 
 
 def ols_rolling(w: Workload, window: int, long: bool = False) -> Job:
-    """Coefficients only. `long` compares them with `tidy`, not `coef`."""
+    """`long` compares its coefficients with `tidy`, not `coef`."""
+    import polars_ols  # noqa: F401  (registers the least_squares namespace)
+
     frame = _frame(w)
     fit = pl.col("y").least_squares.rolling_ols(
         *w.xs, window_size=window, min_periods=window, add_intercept=True, mode="coefficients"
@@ -129,10 +137,14 @@ def ols_rolling(w: Workload, window: int, long: bool = False) -> Job:
         slopes = slopes.drop_nulls().drop_nans()
         return slopes.select("row", term=pl.lit("x1"), estimate="b_x1") if long else slopes
 
-    return Job("polars-ols", lambda: frame.select(fit=fit.over(w.by)), answer, rtol=1e-6)
+    return Job(
+        "polars-ols", lambda: frame.select(fit=fit.over(w.by)), answer, rtol=1e-6, note=COEFFICIENTS
+    )
 
 
 def statistics_cooks(w: Workload) -> Job:
+    import polars_statistics as ps
+
     frame = _frame(w)
     cooks = ps.cooks_distance("y", *w.xs).alias("cooks")
 
@@ -140,10 +152,17 @@ def statistics_cooks(w: Workload) -> Job:
         distances = result.sort("g").unnest("cooks").select("cooks_d").explode("cooks_d")
         return distances.with_row_index("row")
 
-    return Job("polars-statistics", lambda: _aggregate(frame, w, cooks), answer)
+    return Job(
+        "polars-statistics",
+        lambda: _aggregate(frame, w, cooks),
+        answer,
+        note="does less: it gives only Cook's distance",
+    )
 
 
 def statistics_vif(w: Workload) -> Job:
+    import polars_statistics as ps
+
     frame = _frame(w)
 
     def answer(result):
@@ -153,7 +172,6 @@ def statistics_vif(w: Workload) -> Job:
 
 
 def polars_corr(w: Workload) -> Job:
-    """Correlations only: Polars gives no p-values."""
     frame = _frame(w)
     pairs = [pl.corr(x, y).alias(f"{x} {y}") for x, y in combinations([*w.xs, "y"], 2)]
 
@@ -163,7 +181,12 @@ def polars_corr(w: Workload) -> Job:
             "^[gh]$", x=pair.list[0], y=pair.list[1], r="value"
         )
 
-    return Job("Polars", lambda: _aggregate(frame, w, *pairs), answer)
+    return Job(
+        "Polars",
+        lambda: _aggregate(frame, w, *pairs),
+        answer,
+        note="does less: it gives no p-values",
+    )
 
 
 def polars_describe(w: Workload) -> Job:

@@ -1,4 +1,4 @@
-"""statsmodels, in a loop over a sample of the models, scaled up to all of them.
+"""statsmodels, in a loop over a sample of the models, scaled up to all of them and all cores.
 
 It is handed each model's design matrix ready made, so it pays for no grouping and no formula.
 """
@@ -15,7 +15,8 @@ import statsmodels.formula.api as smf
 from statsmodels.regression.rolling import RollingOLS
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
-from benchmarks.timing import Job
+from benchmarks.rivals.arrays import READY_MADE
+from benchmarks.timing import Job, loop_scale
 from benchmarks.workloads import Workload, additive, candidate_terms
 
 SAMPLE_GROUPS = 200
@@ -53,7 +54,13 @@ def _loop(models: list[Model], scale: float, work: Callable, rtol: float = 1e-8)
         pairs = zip(models, results, strict=True)
         return pl.concat(pl.DataFrame({**model.keys, **columns}) for model, columns in pairs)
 
-    return Job("statsmodels", lambda: [work(model) for model in models], answer, rtol, scale)
+    def run():
+        return [work(model) for model in models]
+
+    single = len(models) == scale == 1
+    return Job(
+        "statsmodels", run, answer, rtol, None if single else loop_scale(scale), note=READY_MADE
+    )
 
 
 def _by_group(w: Workload, work: Callable, rtol: float = 1e-8, most: int = SAMPLE_GROUPS) -> Job:

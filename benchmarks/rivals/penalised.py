@@ -3,36 +3,30 @@
 None of those in Python standardises, so they are timed against `standardize=False`.
 """
 
-import shutil
-import subprocess
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
-import polars_ds as pds
-import pytest
 from scipy import optimize
 
-from benchmarks.rivals.arrays import CORES, _rows
-from benchmarks.timing import Job
+from benchmarks.rivals import r
+from benchmarks.rivals.arrays import READY_MADE, SORTED, _rows
+from benchmarks.timing import Job, loop_scale
 from benchmarks.workloads import Workload
 
 PENALTY = 0.05
 SAMPLE_CELLS = 600_000
 
-# Reads the columns and paths from standard input. Prints the seconds, then each group's least error.
+# Reads the columns, then the paths. Says each group's least error.
 CV_GLMNET = """
-size <- as.numeric(commandArgs(TRUE)); groups <- size[1]; n <- size[2]; p <- size[3]
-input <- file("stdin", "rb")
-data <- matrix(readBin(input, "double", groups * n * (p + 1)), ncol = p + 1)
-paths <- matrix(readBin(input, "double", groups * 100), nrow = 100)
+size <- as.numeric(given); groups <- size[1]; n <- size[2]; p <- size[3]
+data <- read(groups * n, p + 1); paths <- read(100, groups)
 parts <- lapply(seq_len(groups), function(g) data[(g - 1) * n + 1:n, ])
 least <- function(g) min(glmnet::cv.glmnet(
   parts[[g]][, 1:p], parts[[g]][, p + 1], alpha = size[4], lambda = paths[, g], foldid = (1:n - 1) %% 10 + 1
 )$cvm)
 invisible(least(1))
-seconds <- system.time(errors <- vapply(seq_len(groups), least, 0))[["elapsed"]]
-cat(sprintf("%.17g", c(seconds, sqrt(errors))))
+say(system.time(errors <- vapply(seq_len(groups), least, 0))[["elapsed"]], sqrt(errors))
 """
 
 
@@ -46,11 +40,15 @@ def _sample(w: Workload, cells: int) -> tuple[np.ndarray, float]:
     """The first groups, and what scales one core's time on them to all cores' on all groups."""
     z = _stack(w)
     some = z[: max(1, cells // z[0].size)]
-    return some, len(z) / len(some) / CORES
+    return some, loop_scale(len(z) / len(some))
 
 
 def _slopes(w: Workload) -> Callable[[np.ndarray], pl.DataFrame]:
     return lambda rows: pl.DataFrame(np.array(rows), w.xs, orient="row").with_row_index("g")
+
+
+def _errors(values: np.ndarray) -> pl.DataFrame:
+    return pl.DataFrame({"cv_rmse": values}).with_row_index("g")
 
 
 def _paths(z: np.ndarray, l1_ratio: float) -> np.ndarray:
@@ -68,11 +66,13 @@ def numpy_ridge(w: Workload) -> Job:
         ridge = PENALTY / np.sqrt(gram[:, -1:, -1:]) * np.eye(len(w.xs))
         return np.linalg.solve(gram[:, :-1, :-1] + ridge, gram[:, :-1, -1:])[..., 0]
 
-    return Job("NumPy", run, _slopes(w))
+    return Job("NumPy", run, _slopes(w), note=SORTED)
 
 
 def ds_lasso(w: Workload) -> Job:
     """It stops once no coefficient moves by 1e-5, so only the slopes that are far from 0 are compared."""
+    import polars_ds as pds
+
     frame, fit = pl.from_arrow(w.table), pds.lin_reg(*w.xs, target="y", l1_reg=PENALTY)
 
     def answer(result):
@@ -82,8 +82,9 @@ def ds_lasso(w: Workload) -> Job:
 
 
 def ds_lasso_unchecked(w: Workload) -> Job:
-    """For columns so strongly correlated that it stops far from the minimum."""
-    return Job("polars-ds", ds_lasso(w).run)
+    return Job(
+        "polars-ds", ds_lasso(w).run, note="stops far from the minimum here, and is not checked"
+    )
 
 
 def scipy_nnls(w: Workload) -> Job:
@@ -91,7 +92,11 @@ def scipy_nnls(w: Workload) -> Job:
     z, scale = _sample(w, 10 * SAMPLE_CELLS)
     problems = [(np.ascontiguousarray(one[:-1].T), one[-1].copy()) for one in z]
     return Job(
-        "SciPy", lambda: [optimize.nnls(*one)[0] for one in problems], _slopes(w), scale=scale
+        "SciPy",
+        lambda: [optimize.nnls(*one)[0] for one in problems],
+        _slopes(w),
+        scale=scale,
+        note=READY_MADE,
     )
 
 
@@ -99,37 +104,20 @@ def sklearn_lasso_cv(w: Workload, rtol: float) -> Job:
     """It does not standardise each training set, so its errors are only near."""
     from sklearn.linear_model import LassoCV
 
-    z, scale = _sample(w, SAMPLE_CELLS // 4)
+    z, scale = _sample(w, SAMPLE_CELLS // 8)
     fold = np.arange(z.shape[2]) % 10
     splits = [(np.flatnonzero(fold != f), np.flatnonzero(fold == f)) for f in range(10)]
     pairs = [((one[:-1].T / one[:-1].std(axis=1)), one[-1]) for one in z]
 
     def run():
-        return [
-            LassoCV(eps=1e-4, cv=splits).fit(x, y).mse_path_.mean(axis=1).min() for x, y in pairs
-        ]
+        fits = (LassoCV(eps=1e-4, cv=splits).fit(x, y) for x, y in pairs)
+        return np.sqrt([fit.mse_path_.mean(axis=1).min() for fit in fits])
 
-    def answer(errors):
-        return pl.DataFrame({"cv_rmse": np.sqrt(errors)}).with_row_index("g")
-
-    return Job("LassoCV", run, answer, rtol, scale)
+    return Job("LassoCV", run, _errors, rtol, scale)
 
 
 def cv_glmnet(w: Workload, l1_ratio: float = 1.0, rtol: float = 1e-3) -> Job:
-    """R times its own loop, at glmnet's default precision. Row i of a group is in fold i mod 10."""
-    probe = ["Rscript", "-e", "library(glmnet)"]
-    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
-        pytest.skip("needs Rscript and the R package glmnet")
+    """At glmnet's default precision. Row i of a group is in fold i mod 10."""
     z, scale = _sample(w, SAMPLE_CELLS)
-    sizes = map(str, (len(z), z.shape[2], len(w.xs), l1_ratio))
-    command = ["Rscript", "-e", CV_GLMNET, *sizes]
-    data = z.swapaxes(0, 1).tobytes() + _paths(z, l1_ratio).tobytes()
-
-    def run():
-        output = subprocess.run(command, input=data, stdout=subprocess.PIPE, check=True).stdout
-        return np.array(output.split(), float)
-
-    def answer(output):
-        return pl.DataFrame({"cv_rmse": output[1:]}).with_row_index("g")
-
-    return Job("cv.glmnet", run, answer, rtol, scale, clock=lambda output: float(output[0]))
+    given, data = [len(z), z.shape[2], len(w.xs), l1_ratio], [z.swapaxes(0, 1), _paths(z, l1_ratio)]
+    return r.job("glmnet", CV_GLMNET, given, data, _errors, rtol=rtol, scale=scale)
