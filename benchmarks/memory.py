@@ -1,10 +1,12 @@
 """Measures one report's memory in a process that does nothing else. Linux only.
 
-python -m benchmarks.memory peak|extra FORMULA PATH    # prints bytes
+python -m benchmarks.memory peak|extra|rise FORMULA PATH    # prints bytes
 """
 
 import re
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -31,17 +33,27 @@ def peak(formula: str, path: str) -> int:
     return resident("VmHWM")
 
 
-def extra(formula: str, path: str) -> int:
-    """The rise above a table already in memory, less the state and the result tables."""
+def above_table(work: Callable[[pa.Table], int], path: str) -> int:
+    """The peak's rise above a table already in memory, less the bytes that `work` returns."""
     with pa.OSFile(path) as file:
         table = pa.ipc.open_file(file).read_all()
-    report_bytes(formula, table.slice(0, 50_000))  # Loads the kernels.
+    work(table.slice(0, 50_000))  # Loads the kernels.
     pa.default_memory_pool().release_unused()
     Path("/proc/self/clear_refs").write_text("5")  # Resets this process's peak.
     before = resident("VmRSS")
-    results = report_bytes(formula, table)
+    results = work(table)
     return max(0, resident("VmHWM") - before - results)
 
 
+def extra(formula: str, path: str) -> int:
+    """The rise beyond the state and the result tables."""
+    return above_table(partial(report_bytes, formula), path)
+
+
+def rise(formula: str, path: str) -> int:
+    """The rise for one model of all the rows."""
+    return above_table(lambda table: fastols.ols(formula, table).tidy().nbytes, path)
+
+
 if __name__ == "__main__":
-    print({"peak": peak, "extra": extra}[sys.argv[1]](*sys.argv[2:]))
+    print({"peak": peak, "extra": extra, "rise": rise}[sys.argv[1]](*sys.argv[2:]))

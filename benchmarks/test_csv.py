@@ -8,8 +8,8 @@ from pyarrow import csv
 
 from benchmarks.cases import load
 from benchmarks.cases.case import report
-from benchmarks.test_limits import linux_only, memory, race, record
-from benchmarks.timing import time_fastols
+from benchmarks.limits import linux_only, memory, race, record
+from benchmarks.timing import Job, time_fastols
 from benchmarks.workloads import balanced, shuffled
 from tests.support import assert_tables_close
 
@@ -26,7 +26,7 @@ def test_large_file(benchmark, scratch, prefix):
     assert_tables_close(ours(), report(workload, csv.read_csv(path)))
     keys = "words" if prefix else "digits"
     label = f"Report from a CSV file of {workload.shape} ({keys}), over `polars.read_csv`"
-    race(benchmark, label, ours, partial(pl.read_csv, path), 2)
+    race(benchmark, label, ours, Job("Polars", partial(pl.read_csv, path)), 2)
 
 
 def test_many_small_files(benchmark, scratch):

@@ -7,7 +7,7 @@ from polars.testing import assert_series_equal
 import fastols
 import fastols.polars as fp
 from benchmarks.cases import load
-from benchmarks.test_limits import race
+from benchmarks.limits import race
 
 LIMIT = 1.2
 

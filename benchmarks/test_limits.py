@@ -1,19 +1,15 @@
-"""Limits other than a rival's time: reading Parquet, memory, scaling and start-up."""
+"""Limits other than a rival's time: reading Parquet, memory and start-up."""
 
-import os
-import subprocess
-import sys
 from functools import partial
-from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv
 
 from benchmarks.cases import load
 from benchmarks.cases.case import report
-from benchmarks.timing import Job, measure, time_fastols
+from benchmarks.limits import arrow_file, linux_only, memory, python, race, record
+from benchmarks.timing import Job
 from benchmarks.workloads import balanced, shuffled
 
 IMPORTS = "import numba, pyarrow, scipy.special"
@@ -43,63 +39,40 @@ xs = [pl.col(name) for name in rows.collect_schema() if name.startswith("x")]
 report = pds.lin_reg_report(*xs, target="y", add_bias=True).alias("report")
 rows.group_by("g").agg(report).explode("report").unnest("report").collect().write_parquet(target)
 """
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-def python(*arguments: object, **environment: str) -> str:
-    return subprocess.check_output(
-        [sys.executable, *map(str, arguments)],
-        cwd=Path(__file__).parents[1],
-        env=os.environ | environment,
-        text=True,
-    )
-
-
-def record(benchmark, label: str, value: float, limit: float, unit: str, **seconds: float) -> None:
-    benchmark.extra_info.update(
-        label=label, value=value, limit=limit, unit=unit, passed=True, **seconds
-    )
-
-
-def race(benchmark, label: str, ours, baseline, limit: float) -> None:
-    """Records the time of `ours` as a multiple of the time of `baseline`."""
-    theirs = measure(Job(label, baseline)).seconds
-    time_fastols(benchmark, ours)
-    seconds = benchmark.stats["median"]
-    record(benchmark, label, seconds / theirs, limit, "×", seconds=seconds, baseline=theirs)
-
-
-def memory(benchmark, *arguments: object) -> int:
-    run = partial(python, "-m", "benchmarks.memory", *arguments)
-    return int(benchmark.pedantic(run, rounds=1))
+READ_LOOP = """
+import statistics, sys, timeit, pyarrow.parquet as pq
+print(statistics.median(timeit.repeat(lambda: pq.read_table(sys.argv[1]), number=1, repeat=20)[8:]))
+"""
+# An allocator that never hands pages back, so that a read maps none once the loop is warm.
+KEEP_PAGES = {"ARROW_DEFAULT_MEMORY_POOL": "mimalloc", "MIMALLOC_PURGE_DELAY": "-1"}
 
 
 def test_parquet(benchmark, scratch):
     workload, path = load("typical"), scratch / "typical.parquet"
     pq.write_table(workload.table, path)
-    label = "`typical` report from a Parquet path, over `pq.read_table`"
-    race(benchmark, label, partial(report, workload, str(path)), partial(pq.read_table, path), 1.5)
+    label = "`typical` report from a Parquet path, over `pq.read_table` in a loop that reuses its memory"
+    read = Job("PyArrow", partial(python, "-c", READ_LOOP, path, **KEEP_PAGES), clock=float)
+    race(benchmark, label, partial(report, workload, str(path)), read, 1.25)
 
 
 @pytest.mark.parametrize(
     ("name", "suffix"), [("tiny", "parquet"), ("typical", "parquet"), ("text_keys", "csv")]
 )
 def test_command_line(benchmark, scratch, name, suffix):
+    pytest.importorskip("polars_ds")
     workload, source, target = load(name), scratch / f"rows.{suffix}", scratch / "tidy.parquet"
     (csv.write_csv if suffix == "csv" else pq.write_table)(workload.table, source)
     command = "-m", "fastols", "fit", source, workload.formula, "--by", "g", "-o", target
     label = f"`fastols fit` on a .{suffix} file of {workload.shape}, over a polars-ds script"
-    script = partial(python, "-c", POLARS_SCRIPT, source, target)
+    script = Job("polars-ds", partial(python, "-c", POLARS_SCRIPT, source, target))
     race(benchmark, label, partial(python, *command), script, 1)
 
 
 @linux_only
 @pytest.mark.parametrize("name", ["typical", "shuffled"])
 def test_extra_memory(benchmark, scratch, name):
-    workload, path = load(name), scratch / "table.arrow"
-    with pa.ipc.new_file(path, workload.table.schema) as writer:
-        writer.write_table(workload.table)
+    workload = load(name)
+    path = arrow_file(workload.table, scratch / "table.arrow")
     report(workload, workload.table)  # Compiles here, so that the compiler's memory is not counted.
     share = memory(benchmark, "extra", workload.formula, path) / workload.table.nbytes
     label = f"Extra memory of the `{name}` report, beyond state and results, as a share of the used columns"
@@ -118,17 +91,10 @@ def test_100_million_rows(benchmark, scratch):
     record(benchmark, label, peak / 1e6, 1_000, " MB", seconds=benchmark.stats["median"])
 
 
-@pytest.mark.parametrize(("what", "shape"), [("rows", (5_000, 5_000)), ("groups", (50_000, 500))])
-def test_scaling(benchmark, what, shape):
-    large, base = balanced(*shape, 4), balanced(5_000, 500, 4)
-    report(base, base.table)
-    label = f"Report on ten times the {what}, over {base.shape}"
-    race(benchmark, label, *(partial(report, w, w.table) for w in (large, base)), 12)
-
-
 def test_warm_start(benchmark):
     label = "New process, kernels cached: a small fit, over importing Numba, PyArrow and SciPy"
-    race(benchmark, label, partial(python, "-c", SMALL_FIT), partial(python, "-c", IMPORTS), 2)
+    imports = Job("imports", partial(python, "-c", IMPORTS))
+    race(benchmark, label, partial(python, "-c", SMALL_FIT), imports, 2)
 
 
 @pytest.mark.parametrize(

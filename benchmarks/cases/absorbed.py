@@ -1,4 +1,4 @@
-"""The workloads and cases of absorbed effects."""
+"""The workloads and cases of absorbed effects and clustered errors."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ import pyarrow as pa
 import fastols
 from benchmarks.cases.case import Case, fit_and, report
 from benchmarks.rivals.absorbing import fereg_effects, fereg_report, fixest_report, numpy_neutralise
-from benchmarks.workloads import SEED, Workload, additive, numbered, recast, shuffled
+from benchmarks.workloads import SEED, Workload, additive, balanced, numbered, recast, shuffled
 
 
 def panel(
@@ -30,6 +30,25 @@ def panel(
     shape = f"{groups:,} × {workers * 10:,} × 3; levels: {levels}" + ", in a ring" * ring
     formula = f"{additive('y', list(xs))} | {' + '.join(effects)}"
     return Workload(pa.table({**by, **keys, **xs, "y": y}), shape, list(xs), formula)
+
+
+def with_levels(base: Workload, word: str, **counts: int) -> Workload:
+    """Adds columns of levels, drawn at random."""
+    rng, table = np.random.default_rng(SEED + 1), base.table
+    for name, count in counts.items():
+        table = table.append_column(name, pa.array(rng.integers(count, size=len(table))))
+    shape = f"{base.shape}; {word}: {', '.join(f'{count:,}' for count in counts.values())}"
+    return replace(base, table=table, shape=shape)
+
+
+def crossed(rows: int, workers: int) -> Workload:
+    w = with_levels(balanced(1, rows, 3), "levels", worker=workers, firm=workers // 10)
+    return replace(w, formula=f"{w.formula} | worker + firm")
+
+
+def clustered(name: str, workload: str, *columns: str) -> Case:
+    call = partial(report, vcov=fastols.Cluster(*columns))
+    return Case(name, workload, call, (partial(fereg_report, clusters="+".join(columns)),), 5)
 
 
 def signals(dates: int, stocks: int, count: int) -> Workload:
@@ -56,6 +75,7 @@ def with_text_levels(base: Workload) -> Workload:
 
 THREE = ["worker", "firm", "year"]
 one, three = partial(panel, ["worker"], 1, 500_000), partial(panel, THREE, 1, 500_000, 20_000)
+single = partial(balanced, 1, 5_000_000, 10)
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
     "absorb_1": one,
@@ -66,6 +86,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "absorb_3_text": lambda: with_text_levels(shuffled(three())),
     "absorb_hard": partial(panel, THREE, 1, 500_000, 19_999, ring=True),
     "absorb_groups": partial(panel, ["worker", "year"], 1_000, 200),
+    "clusters_1": lambda: with_levels(single(), "clusters", firm=20_000),
+    "clusters_2": lambda: with_levels(single(), "clusters", firm=20_000, year=100),
     "neutralise": partial(signals, 250, 2_000, 100),
 }
 
@@ -77,6 +99,8 @@ CASES = [
     Case("absorb-3", "absorb_3", CLUSTERED, BOTH, 2.5),
     Case("absorb-hard", "absorb_hard", CLUSTERED, (fereg_report, CAPPED), 2.5),
     Case("absorb-groups", "absorb_groups", CLUSTERED, BOTH, 15),
+    clustered("clustered-one-way", "clusters_1", "firm"),
+    clustered("clustered-two-way", "clusters_2", "firm", "year"),
     Case("neutralise", "neutralise", neutralise, (numpy_neutralise,), 2),
     *(
         Case(f"absorb-{count}-{kind}", f"absorb_{count}_{kind}", CLUSTERED, (fereg_report,))

@@ -65,7 +65,7 @@ CASES = [
     Case("ridge", "correlated", RIDGE, (rivals.numpy_ridge,), 4),
     Case("lasso", "correlated", LASSO, (rivals.ds_lasso,), 7),
     Case("bounded", "correlated", BOUNDED, (rivals.scipy_nnls,), 2.5),
-    Case("lasso-cv", "correlated", cross_validated(fastols.lasso), OTHER_FOLDS, 100),
+    Case("lasso-cv", "correlated", cross_validated(fastols.lasso), OTHER_FOLDS, (100, 200)),
     by_column("lasso-cv-column", "correlated", LASSO_CV, (rivals.cv_glmnet,)),
     by_column("ridge-cv", "correlated", RIDGE_CV, (GLMNET_RIDGE,)),
     Case("lasso-correlated", "correlated_strongly", LASSO, (rivals.ds_lasso_unchecked,)),

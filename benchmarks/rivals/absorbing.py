@@ -52,7 +52,7 @@ def fereg_report(w: Workload, clusters: str = "worker") -> Job:
         return fereg.feols(w.formula, part, vcov={"CRV1": clusters}, nthreads=threads, lean=True)
 
     def answer(tables):
-        return _slopes(w, np.vstack([table.to_numpy()[:, :2] for table in tables]))
+        return _slopes(w, np.vstack([table.loc[w.xs].to_numpy()[:, :2] for table in tables]))
 
     return Job("fereg", lambda: [fit(part).tidy() for part in parts], answer, RTOL, scale)
 
