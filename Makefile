@@ -23,10 +23,12 @@ lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/lint-imports
 
 # A pinned BLAS core type would slow NumPy, which is one of the rivals.
+# `make bench ONLY=lasso` measures those cases again, and publishes them with the last whole run.
 bench: .venv/.has-bench
 	mkdir -p .benchmarks
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks --benchmark-json=.benchmarks/results.json
-	$(BIN)/python -m benchmarks.publish .benchmarks/results.json
+	$(if $(ONLY),,rm -f .benchmarks/run-*.json)
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/pytest benchmarks -k '$(ONLY)' --benchmark-json=.benchmarks/run-$$(date +%s).json
+	$(BIN)/python -m benchmarks.publish $$(find .benchmarks -name 'run-*.json' -size +0 | sort)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
