@@ -4,12 +4,14 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 BUDGET_SECONDS = 0.8
@@ -58,9 +60,10 @@ def loop_scale(whole_over_sample: float) -> float:
 
 
 def once(job: Job) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = job.run()
-    return job.clock(result) if job.clock else time.perf_counter() - start, result
+    with threadpool_limits(1) if job.scale else nullcontext():  # A loop is credited with the rest.
+        start = time.perf_counter()
+        result = job.run()
+        return job.clock(result) if job.clock else time.perf_counter() - start, result
 
 
 def rounds_for(seconds: float, budget: float = BUDGET_SECONDS) -> int:

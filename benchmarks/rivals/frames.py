@@ -120,7 +120,13 @@ def ds_rolling(w: Workload, window: int) -> Job:
         slope = pl.col("fit").struct["coeffs"].list.first()
         return result.select(b_x1=slope).with_row_index("row").drop_nulls()
 
-    return Job("polars-ds", lambda: frame.select(fit=fit.over(w.by)), answer, rtol=1e-6)
+    return Job(
+        "polars-ds",
+        lambda: frame.select(fit=fit.over(w.by)),
+        answer,
+        rtol=1e-6,
+        note="does less: it gives coefficients and predictions, with no status",
+    )
 
 
 def ols_rolling(w: Workload, window: int, long: bool = False) -> Job:
