@@ -73,7 +73,8 @@ def verdict(met: bool) -> str:
 
 def speedup(case: dict, rival: dict) -> str:
     ratio = rival["seconds"] / case["median"]
-    return f"{number(ratio)}×" if ratio >= 1 else f"**{number(ratio)}× (slower)**"
+    text = "over " * rival["capped"] + f"{number(ratio)}×"
+    return text if ratio >= 1 else f"**{text} (slower)**"
 
 
 def fastest(case: dict) -> dict | None:
@@ -115,7 +116,7 @@ def case_row(case: dict, notes: Notes) -> dict[str, str]:
     row = {"Case": f"`{case['case']}`", **comparison(case, notes)}
     if case["targets"]:
         found = [target(case, rival) for rival in case["rivals"] if rival["target"]]
-        absent = ["peer not installed"] * (len(case["targets"]) - len(found))
+        absent = ["peer not installed"] * (len(found) < len(case["targets"]))
         row["Target"] = "; ".join(found + absent)
     others = [rival for rival in case["rivals"] if rival is not fastest(case)]
     also = "; ".join(f"{cited(rival, notes)} ({speedup(case, rival)})" for rival in others)
