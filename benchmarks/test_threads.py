@@ -52,14 +52,14 @@ def serial_share(run, patch) -> float:
 
 def reduction_jobs(run, patch) -> int:
     """The jobs in the pass that reduces rows to states."""
-    counts, plain = Counter(), Executor.map
+    counts, plain = Counter(), Executor.map_in_turns
 
     def counting(self, title, *arguments, **options):
         for result in plain(self, title, *arguments, **options):
             counts[title] += 1
             yield result
 
-    patch.setattr(Executor, "map", counting)
+    patch.setattr(Executor, "map_in_turns", counting)
     run()
     return counts["Fitting"]
 
@@ -75,5 +75,12 @@ def test_threads(benchmark, monkeypatch, name):
     )
     label = f"{subject}: CPU time of the calling thread outside shared jobs, as a share of all"
     record(benchmark, label, 100 * serial_share(two, monkeypatch), 8, "%")
-    label = f"{subject}: jobs that the reduction is cut into"
-    record(benchmark, label, reduction_jobs(two, monkeypatch), 32, "", at_least=True)
+    label = f"{subject}: jobs that the reduction is cut into, given 32 threads"
+    record(
+        benchmark,
+        label,
+        reduction_jobs(partial(two, threads=32), monkeypatch),
+        32,
+        "",
+        at_least=True,
+    )

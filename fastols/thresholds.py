@@ -12,6 +12,9 @@ class Thresholds:
     most_block_rows: int = 2**18
     large_table: int = 2**18  # Rows, above which plain sorted columns are read in larger blocks.
     long_run: int = 8  # Rows of a key together, above which rows are not taken as scattered.
+    few_runs: int = 16  # A block with no more is quick to sort a column at a time.
+    packed_cells: int = 2**23  # That may be copied to records at one time, however small the table.
+    sorted_cells: int = 2**19  # In a block that is taken from records, and then stays in the cache.
     variants_a_job: int = 256
 
     # Layouts.
@@ -31,7 +34,7 @@ class Thresholds:
     aside_cells: int = 2**22
 
     # Tables.
-    table_cells: int = 2**15  # The coefficients whose rows of a table one task makes.
+    table_cells: int = 2**17  # The coefficients whose rows of a table one task makes.
 
     # Cross-validation.
     fold_bytes: int = 2**22  # Of the folds' states that one task takes.

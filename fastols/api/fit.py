@@ -92,7 +92,12 @@ class Fit:
     def coef(self, value: Statistic = "estimate", prefix: str = "") -> Table:
         """A row for each model and a column for each coefficient, holding a statistic of ``tidy``."""
         check_choice("value", value, STATISTICS)
-        return self._table(model_tables.coef, value, prefix)
+        if value != "estimate":
+            return self._table(model_tables.coef, value, prefix)
+        # There is nothing to compute, and so nothing for threads to share.
+        return self._exported(
+            self._catalogue.table(lambda one: model_tables.coef(one, value, prefix))
+        )
 
     def tidy(
         self, level: float = 0.95, terms: Names = None, adjust: Adjustment | None = None

@@ -25,7 +25,7 @@ from fastols.io.arrays import from_numpy, new_array
 from fastols.io.scans import Source
 from fastols.io.tables import Column, Container, Labels, Table, Whole, export
 from fastols.kernels.compiler import Flags, Ints
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all
 from fastols.machine import check_memory
 from fastols.report import printed
 from fastols.results import model_tables
@@ -197,7 +197,7 @@ class RollingFit:
             return table if shown is None else table.filter(from_numpy(shown))
 
         starts = range(0, max(self._n_rows, 1), _PIECE_ROWS)
-        return pa.concat_tables(ordered_map(piece, starts, self._spec.threads))
+        return pa.concat_tables(map_all(piece, starts, self._spec.threads))
 
     def _by_row(self, columns: Mapping[str, Column], kept: KeyColumns = ()) -> Table:
         index = (

@@ -15,8 +15,8 @@ from fastols.kernels.lookup import EACH_COLUMN, HEAD, Found, look_up
 from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.tiles import new_tile
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
 from fastols.rows.kernel_inputs import Inputs
+from fastols.rows.passes import Blocks
 from fastols.states.reread import ModelIndex, Visit, changed_rows, reread
 
 

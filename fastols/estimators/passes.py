@@ -19,11 +19,12 @@ from fastols.formula.terms import Formula
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs, level_codes
 from fastols.rows.levels import Usable, arrange_levels, distinct_values
 from fastols.rows.loader import Loader
+from fastols.rows.passes import Blocks
 from fastols.states.accuracy import Improver, factor
 from fastols.states.learning import plan_designs
 from fastols.states.reduce import Plan, blocks_for, reduce_rows

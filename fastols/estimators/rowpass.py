@@ -14,11 +14,12 @@ from fastols.kernels.basis import RowModels, pack_scale
 from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.rowpass import INFLUENCE, OUTPUTS, Outputs, pass_rows
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.doubles import address_of
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded, Loader
+from fastols.rows.passes import Blocks
 from fastols.states.reduce import block_size, rows_worth_a_state
 from fastols.states.reread import ModelIndex, Visit, reread
 from fastols.states.states import leaving_out

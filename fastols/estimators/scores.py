@@ -24,8 +24,8 @@ from fastols.kernels.scores import Sums, add_sums, sum_scores, whiten_sums
 from fastols.kernels.threads import ordered_map
 from fastols.kernels.tiles import TILE_ROWS, new_tile
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
 from fastols.rows.loader import Loaded, Shape
+from fastols.rows.passes import Blocks
 from fastols.states.reread import Visit, reread
 from fastols.states.states import CrossProducts
 from fastols.thresholds import THRESHOLDS

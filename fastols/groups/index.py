@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.groups.hashing import Numbering
-from fastols.groups.keys import Keys
+from fastols.groups.keys import Keys, is_ascending
 from fastols.groups.runs import group_rows
-from fastols.io.arrays import from_numpy
+from fastols.io.arrays import from_numpy, integers_of
 from fastols.kernels.compiler import Indices, Ints
 
 
@@ -17,6 +17,12 @@ def number_keys(
     many: Sequence[Keys], categories: Sequence[pa.Array | None] | None = None
 ) -> tuple[Keys, list[Ints]]:
     """The distinct keys of some lists, sorted if given ``categories``; and where each list's stand."""
+    if (
+        len(many) > 1
+        and all(one is None for one in categories or ())
+        and (joined := _end_to_end(many))
+    ):
+        return joined
     keys, places = many[0], np.arange(many[0].size)
     if len(many) > 1:
         runs = group_rows(*Keys.concatenate(many))
@@ -27,6 +33,23 @@ def number_keys(
         keys, places = keys.take(order), ranks[places]
     edges = accumulate((some.size for some in many), initial=0)
     return keys, [places[start:stop] for start, stop in pairwise(edges)]
+
+
+def _end_to_end(many: Sequence[Keys]) -> tuple[Keys, list[Ints]] | None:
+    """The same with no sorting, for lists that ascend, and each start at or after the last's end."""
+    if not all(
+        len(keys.columns) == 1 and keys.size and is_ascending(keys.columns) for keys in many
+    ):
+        return None
+    ends = np.array([np.take(integers_of(keys.columns[0]), [0, -1]) for keys in many])
+    if (ends[1:, 0] < ends[:-1, 1]).any():
+        return None
+    repeats = [0, *(ends[1:, 0] == ends[:-1, 1]).tolist()]
+    fresh = [keys.columns[0][int(skip) :] for keys, skip in zip(many, repeats, strict=True)]
+    stops = list(accumulate(map(len, fresh)))
+    numbers = np.arange(stops[-1])
+    places = [numbers[stop - keys.size : stop] for keys, stop in zip(many, stops, strict=True)]
+    return Keys([pa.concat_arrays(fresh)], stops[-1]), places
 
 
 def sorted_groups(

@@ -19,7 +19,7 @@ def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
 
     def compute(some: slice) -> None:
         f_tails(
-            values[some], numerator[some], denominator[some], tails[some].ravel(), aligned(4, BATCH)
+            values[some], numerator[some], denominator[some], tails[some].ravel(), aligned(5, BATCH)
         )
         large = (denominator[some] > MAX_DF_DENOMINATOR) | (numerator[some] > MAX_DF_NUMERATOR)
         if large.any():

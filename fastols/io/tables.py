@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -75,9 +76,16 @@ def assemble(keys: Sequence[tuple[pa.Field, pa.Array]], results: Mapping[str, Co
         fields.append(field if name == field.name else field.with_name(name))
     arrays = list(map(to_arrow, results.values()))
     for (name, column), array in zip(results.items(), arrays, strict=True):
-        metadata = _NULLABLE[column.dtype] if type(column) is Whole else None
-        fields.append(pa.field(name, array.type, True, metadata))
+        kind = column.dtype if type(column) is np.ndarray or type(column) is Whole else None
+        fields.append(pa.field(name, array.type) if kind is None else _plain_field(name, kind))
     return pa.Table.from_arrays([*(array for _, array in keys), *arrays], schema=pa.schema(fields))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _plain_field(name: str, dtype: np.dtype | str) -> pa.Field:
+    """The field of an array of some type, or of a ``Whole`` column, which names its own."""
+    metadata = _NULLABLE[dtype] if isinstance(dtype, str) else None
+    return pa.field(name, pa.from_numpy_dtype(dtype), True, metadata)
 
 
 def stacked(columns: Sequence[Column | None], sizes: Sequence[int]) -> Column:

@@ -44,6 +44,12 @@ def _read(address: int, kind: int, row: int) -> float:
 @kernel
 def widen(address: int, kind: int, validity: int, offset: int, out: Floats) -> None:
     """Copy an Arrow column as doubles, with NaN for nulls. ``validity`` is 0 if it has none."""
+    widen_into(address, kind, validity, offset, out)
+
+
+@routine
+def widen_into(address: int, kind: int, validity: int, offset: int, out: Floats) -> None:
+    """The same, for other kernels."""
     for i in range(len(out)):
         out[i] = _read(address, kind, offset + i)
     if validity:

@@ -17,6 +17,7 @@ from fastols.kernels.simd.vectors import (
     as_vectors,
     first_lanes,
     magnitude,
+    muladd,
     splat,
     store,
     unit,
@@ -26,7 +27,7 @@ from fastols.kernels.simd.vectors import (
 # Beyond these the fraction converges slowly, and log-gamma differences lose digits.
 MAX_DF_NUMERATOR, MAX_DF_DENOMINATOR = 200, 10_000
 BATCH = 256
-_F, _A, _B, _LOG_BETA = range(4)
+_F, _A, _B, _LOG_BETA, _FRONT = range(5)
 
 
 @kernel
@@ -45,19 +46,23 @@ def f_tails(f: Floats, df1: Floats, df2: Floats, out: Floats, scratch: Floats) -
             scratch[_F, k], scratch[_LOG_BETA, k] = f[row, column], log_beta
             scratch[_A, k], scratch[_B, k] = a, b
             row, column = (row, column + 1) if column + 1 < width else (row + 1, 0)
-        for v in range((count + LANES - 1) // LANES):
-            tail = _tail(vectors[_F, v], vectors[_A, v], vectors[_B, v], vectors[_LOG_BETA, v])
+        size = (count + LANES - 1) // LANES
+        for v in range(size):  # In a loop of its own, with no branch, these overlap.
+            own_a, own_b = vectors[_A, v], vectors[_B, v]
+            vectors[_F, v] = odds = vectors[_F, v] * own_b / own_a  # (1 − x) / x
+            logs = own_b * log(odds) + (own_a + own_b) * log(1.0 / (1.0 + odds))
+            vectors[_FRONT, v] = exp(logs - vectors[_LOG_BETA, v])
+        for v in range(size):
+            tail = _tail(vectors[_F, v], vectors[_A, v], vectors[_B, v], vectors[_FRONT, v])
             store(address_of(out), start + v * LANES, first_lanes(count - v * LANES), tail)
 
 
 @routine
-def _tail(f: Vector, a: Vector, b: Vector, log_beta: Vector) -> Vector:
-    odds = f * b / a  # (1 − x) / x
-    x = 1.0 / (1.0 + odds)
-    front = exp(b * log(odds) + (a + b) * log(x) - log_beta)
+def _tail(odds: Vector, a: Vector, b: Vector, front: Vector) -> Vector:
+    """Iₓ(a, b), given xᵃ(1 − x)ᵇ/B(a, b)."""
     # The fraction converges fast left of the mean; on the right, Iₓ(a, b) = 1 − I₁₋ₓ(b, a).
-    flipped = x * (a + b + 2.0) > a + 1.0
-    x = where(flipped, odds * x, x) + front * 0.0
+    flipped = a + b + 2.0 > (a + 1.0) * (1.0 + odds)
+    x = where(flipped, odds, 1.0) / (1.0 + odds) + front * 0.0
     tail = front * _fraction(where(flipped, b, a), where(flipped, a, b), x)
     return where(flipped, 1.0 - tail, tail)
 
@@ -75,10 +80,11 @@ def _fraction(a: Vector, b: Vector, x: Vector) -> Vector:
     for m in range(500):
         odd, even = (0.0 - x) * (a + m) * (a + b + m), x * (b - (m + 1)) * (m + 1)
         scale = unit(bottom)
-        top_before = ((a + (2 * m + 1)) * top + odd * top_before) * scale
-        bottom_before = ((a + (2 * m + 1)) * bottom + odd * bottom_before) * scale
-        top = (a + (2 * m + 2)) * top_before + even * scale * top
-        bottom = (a + (2 * m + 2)) * bottom_before + even * scale * bottom
+        first, second = (a + (2 * m + 1)) * scale, a + (2 * m + 2)
+        top_before = muladd(first, top, odd * top_before * scale)
+        bottom_before = muladd(first, bottom, odd * bottom_before * scale)
+        top = muladd(second, top_before, even * scale * top)
+        bottom = muladd(second, bottom_before, even * scale * bottom)
         moving = magnitude(top * final_bottom - final_top * bottom) > 1e-14 * magnitude(
             top * final_bottom
         )

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
 from typing import TypeVar
@@ -29,9 +29,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def ordered_map(
-    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
+    work: Callable[[Task], Result], tasks: Iterable[Task], threads: int, ahead: int = 0
 ) -> Iterator[Result]:
-    """Like ``map``, with only a few tasks drawn ahead of the results that were taken."""
+    """Like ``map``. It draws a task for each thread ahead of the results taken, and ``ahead`` more.
+
+    With more ahead, threads never wait for the caller, and it is woken once for several results.
+    """
     tasks, work = iter(tasks), np.errstate(all="ignore")(work)  # NaN stands for null here.
     first = list(islice(tasks, 2))
     if threads == 1 or len(first) < 2:
@@ -40,17 +43,27 @@ def ordered_map(
     pool = _borrow_pool(threads)
     pending: deque[Future[Result]] = deque(_submit(pool, work, task) for task in first)
     del first
+
+    def results(count: int) -> Iterator[Result]:
+        pending[count - 1].exception()  # It waits.
+        return (pending.popleft().result() for _ in range(count))
+
     try:
         for task in tasks:
             pending.append(_submit(pool, work, task))
-            if len(pending) > threads:
-                yield pending.popleft().result()
+            if len(pending) > threads + ahead:
+                yield from results(1 + ahead // 2)
         while pending:
-            yield pending.popleft().result()
+            yield from results(min(len(pending), 1 + ahead // 2))
     except BaseException:
         pool.shutdown(cancel_futures=True)
         raise
     _idle_pools[threads] = pool
+
+
+def map_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:
+    """The results of tasks that are all at hand."""
+    return list(ordered_map(work, tasks, threads, min(2 * len(tasks), 8 * threads)))
 
 
 def _submit(pool: ThreadPoolExecutor, work: Callable[..., Result], *task: object) -> Future[Result]:
@@ -91,5 +104,5 @@ def over_ranges(work: Callable[[slice], object], count: int, cost: float, thread
     n_pieces = max(2 * math.ceil(math.log2(total / _WORTH_THREADS) + 0.01), total // _LONGEST_PIECE)
     step = math.ceil(count / n_pieces)
     step += -step % 8 if cost < _WORTH_THREADS else 0  # Light items go eight to a vector.
-    pieces = (slice(start, min(count, start + step)) for start in range(0, count, step))
-    deque(ordered_map(work, pieces, threads), maxlen=0)
+    pieces = [slice(start, min(count, start + step)) for start in range(0, count, step)]
+    map_all(work, pieces, threads)

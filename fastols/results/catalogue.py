@@ -20,7 +20,7 @@ from fastols.io.scans import Source
 from fastols.io.sources import open_source
 from fastols.io.tables import Column, Labels, restore_keys, stacked, taken
 from fastols.kernels.compiler import Flags, Ints
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all
 from fastols.results.batches import Batch, digest_of
 from fastols.results.keyed import Chooser, KeyColumns, keyed_table
 from fastols.results.warning import count_statuses, null_terms, warn_of_statuses
@@ -129,7 +129,7 @@ class Catalogue:
         names = list(dict.fromkeys(name for columns in by_part for name in columns))
         if list(by_part[0])[-1] == "status":
             names.append(names.pop(names.index("status")))
-        columns = ordered_map(column, names, self.spec.threads if len(rows) > 2**16 else 1)
+        columns = map_all(column, names, self.spec.threads if len(rows) > 2**16 else 1)
         return self._keyed(dict(zip(names, columns, strict=True)), every_group[rows])
 
     def table_by_ranges(self, entries_of: Callable[[Fitted], Entries]) -> pa.Table:
@@ -152,7 +152,7 @@ class Catalogue:
             vars(some)["key_columns"] = keys
             return some.table(entries_of)
 
-        return pa.concat_tables(ordered_map(piece, range(count), self.spec.threads))
+        return pa.concat_tables(map_all(piece, range(count), self.spec.threads))
 
     def _labelled(self, part: Fitted, entries: Entries, reserved: set[str]) -> dict[str, Column]:
         columns: dict[str, Column] = {}
@@ -166,8 +166,15 @@ class Catalogue:
         return {**columns, **entries.columns}
 
     def _keyed(self, columns: Mapping[str, Column], groups: Ints) -> pa.Table:
-        one_each = not self.spec.by or (len(groups) == self.keys.size and np.diff(groups).all())
-        return keyed_table(self.key_columns, columns, None if one_each else groups)
+        keys = self.key_columns
+        if (
+            keys
+            and len(groups)
+            and groups[-1] - groups[0] + 1 == len(groups)
+            and np.diff(groups).all()
+        ):
+            return keyed_table([(f, own.slice(groups[0], len(groups))) for f, own in keys], columns)
+        return keyed_table(keys, columns, groups)
 
     def narrow(self, conditions: Any, more: Mapping[str, Any]) -> "Catalogue":
         """The models that meet ``filter``'s conditions."""

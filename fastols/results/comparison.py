@@ -14,7 +14,7 @@ from fastols.estimators.spec import Spec
 from fastols.formula.design import Model
 from fastols.inference.nested import nested_tests
 from fastols.io.tables import Whole
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all
 from fastols.results import model_tables
 from fastols.results.catalogue import Catalogue, Entries
 from fastols.rows.data import Data
@@ -41,7 +41,7 @@ def compare_formulas(spec: Spec, data: Data) -> tuple[Catalogue, pa.Table]:
         part = least_squares(family, model, spec.min_obs, threads=1)
         return part, dict(model_tables.glance(part).columns)
 
-    tables = dict(ordered_map(solve, family.models, spec.threads))
+    tables = dict(map_all(solve, family.models, spec.threads))
     for name in ("aic", "bic"):
         best = np.fmin.reduce([columns[name] for columns in tables.values()])
         for columns in tables.values():

@@ -17,7 +17,8 @@ from fastols.results.catalogue import Catalogue, Entries
 from fastols.results.new_rows import open_new, responses_of, some_rows
 from fastols.results.prediction import ROW_STATUSES, Predictor, Request, Values
 from fastols.results.row_tables import Piece, Stream, carried, one_per_row
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
+from fastols.rows.passes import Blocks
 
 Result = TypeVar("Result")
 

@@ -1,7 +1,7 @@
 """A block of rows, which one thread handles from end to end."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastols.groups.runs import Runs, group_rows
 from fastols.io.arrays import from_numpy
 from fastols.io.stacks import column_of
 from fastols.kernels.compiler import Flags, Floats, Ints
-from fastols.rows.doubles import doubles_at
+from fastols.rows.doubles import doubles_at, permuted
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Block:
     first_row: int  # In the source.
     rows: NDArray[Any] | None  # Those of the table that take part, if not all.
     runs: Runs
+    ready: Mapping[str, Floats] = field(default_factory=dict)  # Some of its ``numbers``.
 
     @classmethod
     def of(
@@ -47,6 +48,8 @@ class Block:
 
     def numbers(self, name: str, per_day: float = 1.0) -> Floats:
         """A column as doubles, in run order."""
+        if name in self.ready:
+            return self.ready[name]
         return doubles_at(_column(self.table, name, None), self.positions, per_day)
 
     def in_run_order(self, values: pa.Array) -> pa.Array:
@@ -73,7 +76,9 @@ class Block:
         new_starts = np.concatenate([[0], np.cumsum(sizes)])
         places = np.arange(new_starts[-1]) + np.repeat(starts[chosen] - new_starts[:-1], sizes)
         rows = places if self.positions is None else self.positions[places]
-        return replace(self, rows=rows, runs=Runs(self.runs.keys.take(chosen), new_starts, None))
+        runs = Runs(self.runs.keys.take(chosen), new_starts, None)
+        ready = {name: permuted(values, places) for name, values in self.ready.items()}
+        return Block(self.table, self.first_row, rows, runs, ready)
 
     def between(self, first: int, stop: int) -> "Block":
         """The block of a range of the runs."""
@@ -81,7 +86,7 @@ class Block:
         keys = Keys([column[first:stop] for column in self.runs.keys.columns], stop - first)
         low, high = starts[0], starts[-1]
         rows = np.arange(low, high) if self.positions is None else self.positions[low:high]
-        return replace(self, rows=rows, runs=Runs(keys, starts - low, None))
+        return Block(self.table, self.first_row, rows, Runs(keys, starts - low, None))
 
 
 def _column(table: pa.Table, name: str, rows: Ints | None) -> pa.Array:

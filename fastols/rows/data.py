@@ -1,10 +1,8 @@
-"""A call's data, opened and typed once, and the blocks that its passes take."""
+"""A call's data, opened and typed once, and how its rows become blocks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from itertools import chain
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +15,10 @@ from fastols.io.sources import open_source
 from fastols.io.stacks import is_stack, members_of
 from fastols.kernels.compiler import Ints
 from fastols.rows.blocks import Block
-from fastols.rows.executor import Executor
 from fastols.rows.expressions import Evaluator
-from fastols.rows.scattered import is_copied, run_length, sorted_blocks, span_to_sort
+from fastols.rows.scattered import run_length
 from fastols.thresholds import THRESHOLDS
 
-Result = TypeVar("Result")
-Unmade = tuple[int, Callable[[], Block]]  # A block's rows, and how to make it: threads do that.
 _MOST_CELLS = 2**22  # Bounds the copies that a thread makes of a block: 32 MB.
 _MOST_PRODUCTS = 2**32  # Bounds a block's time, so that Ctrl-C is heard.
 
@@ -76,8 +71,11 @@ class Data:
 
     def comes_in_runs(self, over: int | None = None) -> bool:
         """Whether a table is in memory, with more than some rows of each key together."""
-        table = self.scan.table
-        return table is not None and run_length(table, self.by) > (over or THRESHOLDS.long_run)
+        return self.scan.table is not None and self._run_length > (over or THRESHOLDS.long_run)
+
+    @cached_property
+    def _run_length(self) -> float:
+        return run_length(self.scan.table, self.by)
 
     def rows_in_subset(self, table: pa.Table) -> Ints | None:
         """The rows of a table that meet the condition, if there is one."""
@@ -90,73 +88,11 @@ class Data:
         return Block.of(table, self.by, self.rows_in_subset(table), first_row)
 
     def block_size(self, width: int, at_least: int = 0) -> int:
-        """Rows in a block: a 24th of the table, within limits. Threads play no part."""
-        size = max((self.scan.n_rows or 2**40) // 24, THRESHOLDS.fewest_block_rows)
+        """Rows in a block: a 32nd of the table, within limits. Threads play no part."""
+        size = max((self.scan.n_rows or 2**40) // 32, THRESHOLDS.fewest_block_rows)
         size = min(size, THRESHOLDS.most_block_rows)
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)
         if self.scan.table is None:  # All the columns that are read are copies.
             size = min(size, max(1024, 8 * _MOST_CELLS // len(self.kinds)))
         return size
-
-
-@dataclass(eq=False)
-class Blocks:
-    """Data cut into blocks of about ``size`` rows, for one pass or several.
-
-    Work that does not care which rows share a block may ask for about ``rows_a_group`` of a group's
-    rows together. Scattered rows are then sorted many blocks at a time.
-    """
-
-    data: Data
-    executor: Executor
-    size: int
-    rows_a_group: float = 0
-    reused: bool = False  # Whether to keep the grouping of a table in memory for later passes.
-    _kept: list[Unmade] | None = field(default=None, init=False)
-
-    def map(
-        self, title: str, work: Callable[[Block, Any], Result], jobs: Sequence[Any] = (None,)
-    ) -> Iterator[Result]:
-        """Make a pass: do each job on each block, on threads, and give the results in order."""
-
-        def run(make: Callable[[], Block], job: Any) -> Result:
-            return work(make(), job)
-
-        tasks = (
-            (n_rows / len(jobs), partial(run, make, job))
-            for n_rows, make in self._kept or self._cut()
-            for job in jobs
-        )
-        return self.executor.map(title, tasks, self.data.scan.n_rows)
-
-    def _cut(self) -> Iterator[Unmade]:
-        scan = self.data.scan
-        tables = scan.blocks(self.size, self.data.ordered)
-        if (first := next(tables, None)) is None:
-            return
-        tables = chain([first], tables)
-        span = self.rows_a_group and span_to_sort(
-            scan, self.data.by, first, self.size, self.rows_a_group
-        )
-        del first
-        blocks = self._sorted(tables, int(span)) if span else self._in_order(tables)
-        if not self.reused or scan.table is None or (span and is_copied(scan)):
-            yield from blocks
-            return
-        kept = []
-        for n_rows, make in blocks:
-            kept.append((n_rows, cache(make)))
-            yield kept[-1]
-        self._kept = kept  # type: ignore[assignment]
-
-    def _in_order(self, tables: Iterable[pa.Table]) -> Iterator[Unmade]:
-        first_row = 0
-        for table in tables:
-            yield table.num_rows, partial(self.data.block, table, first_row)
-            first_row += table.num_rows
-
-    def _sorted(self, tables: Iterator[pa.Table], span: int) -> Iterator[Unmade]:
-        scan = self.data.scan
-        begun = Scan(scan.schema, lambda _: tables) if scan.table is None else scan
-        return sorted_blocks(begun, span, self.size, self.data.block, self.executor.threads)

@@ -15,8 +15,8 @@ from fastols.kernels import moves
 from fastols.kernels.compiler import Floats, Ints
 
 _DOUBLE = pa.float64()
-_WIDENED = {_DOUBLE: moves.FLOAT64, pa.float32(): moves.FLOAT32}
-_WIDENED |= {pa.int64(): moves.INT64, pa.int32(): moves.INT32}
+WIDENED = {_DOUBLE: moves.FLOAT64, pa.float32(): moves.FLOAT32}
+WIDENED |= {pa.int64(): moves.INT64, pa.int32(): moves.INT32}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -90,14 +90,19 @@ def doubles(array: pa.Array, per_day: float = 1.0) -> Floats:
         return _time(ticks, ticks_a_day(kind), per_day)
     if pa.types.is_decimal(kind):  # Arrow's direct cast is not correctly rounded.
         array = array.cast(pa.string())
-    if array.type not in _WIDENED:
+    if array.type not in WIDENED:
         array = array.cast(_DOUBLE, safe=False)
     values = new_array(len(array))
     if len(array):
-        validity, data = array.buffers()
-        nulls = validity.address if array.null_count else 0
-        moves.widen(data.address, _WIDENED[array.type], nulls, array.offset, values)
+        moves.widen(*as_widened(array), values)
     return values
+
+
+def as_widened(array: pa.Array) -> tuple[int, int, int, int]:
+    """An array of a ``WIDENED`` type, with some rows, as the kernels' ``widen`` takes it."""
+    validity, data = array.buffers()
+    nulls = validity.address if array.null_count else 0
+    return data.address, WIDENED[array.type], nulls, array.offset
 
 
 def _time(ticks: pa.Array, ticks_per_day: int, per_day: float) -> Floats:

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any, TypeVar
 
 from fastols.kernels.threads import ordered_map
@@ -25,9 +26,18 @@ class Executor:
         self, title: str, tasks: Iterable[Task[Result]], total: float | None
     ) -> Iterator[Result]:
         """The results of some tasks, in order. Only a few are drawn ahead of those taken."""
+        return self.map_in_turns(title, [tasks], total, 3 * self.threads)
+
+    def map_in_turns(
+        self, title: str, turns: Iterable[Iterable[Task[Result]]], total: float | None, ahead: int
+    ) -> Iterator[Result]:
+        """The same for several lists of tasks. None is drawn until the one before is done."""
         bar, done = None, 0.0
+        results = chain.from_iterable(
+            ordered_map(_run, tasks, self.threads, ahead) for tasks in turns
+        )
         with ExitStack() as stack:
-            for amount, result in ordered_map(_run, tasks, self.threads):
+            for amount, result in results:
                 done += amount
                 if bar is None and time.monotonic() >= self.bar_due:
                     bar = stack.enter_context(_new_bar())

@@ -94,7 +94,7 @@ class Inputs(Evaluator):
         return found
 
     def _in_bulk(self, names: Sequence[str]) -> Ints:
-        """The addresses of the columns that are in place or in stacks, and else 0."""
+        """The addresses of the columns that are in place, ready or in stacks, and else 0."""
         block = self.block
         if names and (stack := find_stack(block.table, names[0])):
             places = np.fromiter(map(stack[1].get, names, repeat(-1)), np.int64, len(names))
@@ -103,6 +103,9 @@ class Inputs(Evaluator):
             self.copies.append(columns)
             found[~inside] = self._in_bulk([names[k] for k in np.flatnonzero(~inside).tolist()])
             return found
+        if names and names[0] in block.ready:
+            ready = map(block.ready.get, names)
+            return np.array([0 if one is None else address_of(one) for one in ready], np.int64)
         if names and block.rows is None and block.runs.order is None:
             return addresses_in_place(block.table, names)
         return np.zeros(len(names), np.int64)

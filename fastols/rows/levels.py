@@ -23,9 +23,10 @@ from fastols.io.known import Known, united
 from fastols.io.values import as_printed
 from fastols.kernels.compiler import Flags
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
+from fastols.rows.passes import Blocks
 
 _DIGITS = r"[-+−(]?[$€£¥]?\s?[-+−]?\d*[.,]?\d[\d.,'\s]*(e[-+]?\d+)?"
 _NUMBER = re.compile(

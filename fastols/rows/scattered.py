@@ -14,6 +14,7 @@ from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
 from fastols.thresholds import THRESHOLDS
 
+Unmade = tuple[int, Callable[[], Block]]  # A block's rows, and how to make it: threads do that.
 _PROBED_ROWS, _SAMPLED_ROWS = 256, 2**15
 _MOST_COPIED_CELLS = 2**25
 
@@ -27,11 +28,11 @@ def run_length(table: pa.Table, by: Sequence[str]) -> float:
 
 
 def span_to_sort(scan: Scan, by: Sequence[str], first: pa.Table, size: int, together: float) -> int:
-    """How many rows to sort at once for about ``together`` of each group; 0 if blocks will do.
+    """How many rows to sort at once for at least ``together`` of each group; 0 if blocks will do.
 
     ``first`` is the first block, of about ``size`` rows.
     """
-    if first.num_rows == scan.n_rows or run_length(first, by) > THRESHOLDS.long_run:
+    if run_length(first, by) > THRESHOLDS.long_run:
         return 0
     sample = Block.of(first.slice(0, _SAMPLED_ROWS), by)
     distinct = sample.runs.keys.size
@@ -39,17 +40,24 @@ def span_to_sort(scan: Scan, by: Sequence[str], first: pa.Table, size: int, toge
         return 0  # Small groups, but sorted.
     # Among G groups, s rows repeat a key about s² / 2G times while that is a small share.
     n_groups = max(distinct, sample.size * distinct / (2 * (sample.size - distinct) + 1))
-    if together * n_groups < 2 * size:
-        return 0
-    most = _MOST_COPIED_CELLS / len(scan.schema) if is_copied(scan) else 2**30
-    span = min(2 * together * n_groups, most)
+    needed, packed = together * n_groups, most_packed_rows(scan)
+    if needed <= packed:
+        span = min(8 * needed, packed)
+    else:
+        span = min(2 * needed, _MOST_COPIED_CELLS / len(scan.schema) if is_copied(scan) else 2**30)
     return int(span) if span > 2 * size else 0
 
 
-def sorted_blocks(
-    scan: Scan, span: int, size: int, block_of: Callable[[pa.Table, int], Block], threads: int
-) -> Iterator[tuple[int, Callable[[], Block]]]:
-    """Sort each span of rows by group, and cut it into blocks of whole runs."""
+def most_packed_rows(scan: Scan) -> int:
+    """The rows that may be held as records at one time: a sixth of a table, within limits."""
+    cells = 0 if is_copied(scan) else (scan.n_rows or 0) * len(scan.schema) // 6
+    return min(max(cells, THRESHOLDS.packed_cells), _MOST_COPIED_CELLS) // len(scan.schema)
+
+
+def sorted_spans(
+    scan: Scan, span: int, block_of: Callable[[pa.Table, int], Block], threads: int
+) -> Iterator[Block]:
+    """Each span of rows, sorted by group."""
 
     def spans() -> Iterator[tuple[pa.Table, int]]:
         first_row = 0
@@ -57,12 +65,15 @@ def sorted_blocks(
             yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
             first_row += table.num_rows
 
-    ahead = 1 if is_copied(scan) else min(2, threads)
-    for whole in ordered_map(lambda task: block_of(*task), spans(), ahead):
-        starts = whole.runs.starts
-        cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size]))
-        for a, b in pairwise(cuts.tolist()):
-            yield int(starts[b] - starts[a]), partial(whole.between, a, b)
+    threads, ahead = (1, 0) if is_copied(scan) else (threads, threads)
+    return ordered_map(lambda task: block_of(*task), spans(), threads, ahead)
+
+
+def in_whole_runs(whole: Block, size: int) -> list[Unmade]:
+    """Cut a sorted span into blocks of about ``size`` rows."""
+    starts = whole.runs.starts
+    cuts = np.unique(np.searchsorted(starts, [*range(0, whole.size, size), whole.size])).tolist()
+    return [(int(starts[b] - starts[a]), partial(whole.between, a, b)) for a, b in pairwise(cuts)]
 
 
 def is_copied(scan: Scan) -> bool:

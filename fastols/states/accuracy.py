@@ -18,8 +18,8 @@ from fastols.kernels.solver import Solution
 from fastols.kernels.tiles import new_tile
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
 from fastols.rows.loader import Loaded
+from fastols.rows.passes import Blocks
 from fastols.states.reduce import Plan, in_jobs
 from fastols.states.reread import ModelIndex, Visit, reread
 from fastols.states.states import CrossProducts, States, Triangles
@@ -154,7 +154,7 @@ class Improver:
                 [detached(field, few.column(field.name)) for field in block.table.schema]
             )
 
-        table = pa.concat_tables(self.blocks.map("Finding rows", work))
+        table = pa.concat_tables(self.blocks.map("Finding rows", work, sparing=True))
         self.aside = groups, replace(self.blocks, data=replace(data.holding(table), subset=None))
 
     def _reread(

@@ -14,8 +14,8 @@ from fastols.formula.syntax import Node
 from fastols.groups.index import GroupIndex
 from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Floats
-from fastols.rows.data import Blocks
 from fastols.rows.loader import Loader
+from fastols.rows.passes import Blocks
 from fastols.states.quantiles import quantiles_of
 from fastols.states.reduce import Plan, reduce_rows
 from fastols.states.states import Triangles

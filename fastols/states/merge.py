@@ -1,6 +1,5 @@
 """Merge states by their groups' keys: those of blocks, of fits, or of Spark's partitions."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,7 +10,7 @@ from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.groups.runs import group_rows
 from fastols.kernels.compiler import Ints
-from fastols.kernels.threads import ordered_map, over_ranges
+from fastols.kernels.threads import map_all, over_ranges
 from fastols.machine import check_memory
 from fastols.states.states import States
 from fastols.thresholds import THRESHOLDS
@@ -85,7 +84,7 @@ def _totals(many: Sequence[S], groups: Sequence[Ints], n_groups: int, threads: i
     started = np.zeros(totals.size, np.bool_)
     pairs = [(one, _slots_of(some, variants)) for one, some in zip(many, groups, strict=True)]
     if n_states == totals.size:  # Nothing is merged, so the order does not matter.
-        deque(ordered_map(lambda pair: totals.merge(*pair, started), pairs, threads), maxlen=0)
+        map_all(lambda pair: totals.merge(*pair, started), pairs, threads)
         return totals
     spans = [(slots.min(initial=totals.size), slots.max(initial=-1)) for _, slots in pairs]
 

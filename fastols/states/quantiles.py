@@ -14,8 +14,8 @@ from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.quantiles import MOST_CUTS, find_quantiles, usable_values
 from fastols.kernels.threads import over_ranges
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
 from fastols.rows.doubles import address_of
+from fastols.rows.passes import Blocks
 from fastols.states.reduce import Plan, in_jobs
 
 

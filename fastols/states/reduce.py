@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,13 +13,14 @@ from fastols.formula.syntax import Node
 from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.io.arrays import canonical
-from fastols.kernels.compiler import Ints
+from fastols.kernels.compiler import Flags, Ints
 from fastols.machine import check_memory
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.doubles import addresses_in_place
 from fastols.rows.executor import Executor
 from fastols.rows.loader import Learnt, Loaded, Loader
+from fastols.rows.passes import Blocks
 from fastols.states.merge import Reduced, S, merge
 from fastols.states.states import bytes_a_state
 from fastols.thresholds import THRESHOLDS
@@ -77,7 +77,7 @@ def block_size(data: Data, design: Design) -> int:
     n_rows, at_least = data.scan.n_rows or 0, 0
     if n_rows > THRESHOLDS.large_table and _needs_no_copies(data, design):
         # Larger blocks then cost no memory, and leave less to Python: about 6 ms of work each.
-        at_least = min(n_rows // 8, int(6e6 / (width / 3 + width**2 / 200)))
+        at_least = min(n_rows // (8 if data.by else 32), int(6e6 / (width / 3 + width**2 / 200)))
     return data.block_size(width, at_least)
 
 
@@ -98,8 +98,9 @@ def reduce_rows(blocks: Blocks, plans: Sequence[Plan], kind: type[S]) -> Reduced
     """Find the groups, sorted by key, and their states under each plan, in one pass."""
     data, n_rows = blocks.data, blocks.data.scan.n_rows or 0
     several = n_rows > blocks.size or (n_rows and len(_jobs(plans)) > 1)
-    if several and data.subset is None and data.comes_in_runs(over=2):
-        reduced = _reduce_in_place(blocks, plans, kind)
+    disjoint = blocks.keeps_spans()
+    if several and data.subset is None and (disjoint or data.comes_in_runs(over=2)):
+        reduced = _reduce_in_place(blocks, plans, kind, disjoint)
         if reduced is not None:
             return reduced
     return _reduce_and_merge(blocks, plans, kind)
@@ -124,43 +125,65 @@ def _bytes_a_group(plans: Sequence[Plan]) -> int:
     return sum(bytes_a_state(plan.loader.shape) * plan.design.n_variants for plan in plans)
 
 
-def _reduce_in_place(blocks: Blocks, plans: Sequence[Plan], kind: type[S]) -> Reduced[S] | None:
+def _reduce_in_place(
+    blocks: Blocks, plans: Sequence[Plan], kind: type[S], disjoint: bool
+) -> Reduced[S] | None:
     """Find the groups first, so that a block can write straight to the states of those it begins.
 
-    That pays if few groups are in more than one block, and gives ``None`` otherwise.
+    Blocks that are ``disjoint`` from those in hand merge into the other states themselves. Otherwise
+    this pays only if few groups are in more than one block, and gives ``None`` if many are.
     """
-    grouped = list(blocks.map("Grouping", lambda block, _: block))
-    keys, groups = number_keys([block.runs.keys for block in grouped], blocks.data.key_categories)
-    if sum(map(len, groups)) > 1.25 * keys.size + len(grouped):
+    keys, groups = number_keys(blocks.keys(), blocks.data.key_categories)
+    if not disjoint and sum(map(len, groups)) > 1.25 * keys.size + len(groups):
         return None
     check_memory(keys.size, _bytes_a_group(plans))
     totals = [kind.empty(keys.size * plan.design.n_variants, plan.loader.shape) for plan in plans]
+    jobs, begun = _jobs(plans), np.zeros(keys.size, np.bool_)
+    # Threads that outnumber the blocks share their runs. That changes no run's arithmetic.
+    n_shares = 1 if disjoint else -(-2 * blocks.executor.threads // max(len(groups) * len(jobs), 1))
 
-    def work(block: Block, own: Ints, continued: Ints, job: _Job) -> tuple[S, S, Ints]:
-        plan, states = plans[job.plan], totals[job.plan]
-        slots = own[:, None] * plan.design.n_variants + np.array(job.variants)
-        rows = plan.load(block, job.variants)
-        return states, *_write_begun(rows, block.runs.starts, slots, continued, states)
-
-    begun, tasks, jobs = np.zeros(keys.size, np.bool_), [], _jobs(plans)
-    for block, own in zip(grouped, groups, strict=True):
-        task = partial(work, block, own, np.flatnonzero(begun[own]))
-        tasks += [(block.size / len(jobs), partial(task, job)) for job in jobs]
-        begun[own] = True
-    for states, piece, targets in blocks.executor.map("Fitting", tasks, blocks.data.scan.n_rows):
-        if piece.size:
+    def work(block: Block, share: _Share) -> tuple[S, S, Ints] | None:
+        plan, states = plans[share.job.plan], totals[share.job.plan]
+        slots = share.groups[:, None] * plan.design.n_variants + np.array(share.job.variants)
+        rows = plan.load(block, share.job.variants)
+        piece, targets = _write_begun(rows, block.runs.starts, slots, share, states)
+        if disjoint:
             states.merge(piece, targets)
+        return None if disjoint or not piece.size else (states, piece, targets)
+
+    shares = (_shares(own, begun, jobs, n_shares) for own in groups)
+    for states, piece, targets in filter(None, blocks.map_each("Fitting", work, shares)):
+        states.merge(piece, targets)
     return Reduced(keys, totals)
 
 
+class _Share(NamedTuple):
+    """A job on a range of a block's runs. The first share takes all the ``continued`` ones."""
+
+    job: _Job
+    runs: range
+    groups: Ints  # Of all the block's runs.
+    continued: Ints  # The runs whose groups an earlier block began.
+
+
+def _shares(groups: Ints, begun: Flags, jobs: Sequence[_Job], count: int) -> list[_Share]:
+    """The tasks of the next block, whose groups have then ``begun``."""
+    continued, begun[groups] = np.flatnonzero(begun[groups]), True
+    edges = sorted({len(groups) * k // count for k in range(count + 1)})
+    return [
+        _Share(job, range(*ends), groups, continued) for ends in pairwise(edges) for job in jobs
+    ]
+
+
 def _write_begun(
-    rows: Loaded, starts: Ints, slots: Ints, continued: Ints, states: S
+    rows: Loaded, starts: Ints, slots: Ints, share: _Share, states: S
 ) -> tuple[S, Ints]:
-    """Write the states that a block begins. Returns those of the ``continued`` runs, and their slots."""
+    """Write the states that a share begins. Returns those of its continued runs, and their slots."""
+    continued = share.continued[: 0 if share.runs.start else None]
     targets = slots[continued].ravel()
     piece = states.empty(len(targets), states.shape)
-    if len(continued) < len(slots):
-        slots[continued] = -1
+    if len(share.continued) < len(slots):
+        slots[share.continued] = slots[: share.runs.start] = slots[share.runs.stop :] = -1
         states.reduce(rows, starts, slots)
     if len(continued):
         slots = np.full((continued[-1] + 1, rows.n_variants), -1)

@@ -13,7 +13,7 @@ from fastols.kernels.compiler import Floats, Ints
 from fastols.kernels.keys import sum_digests
 from fastols.kernels.state import DIGEST_MODULUS
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
+from fastols.rows.passes import Blocks
 
 Result = TypeVar("Result")
 
@@ -25,6 +25,7 @@ class ModelIndex:
         """``variants`` lists the distinct ones, in order."""
         present = np.bincount(group, minlength=keys.size) > 0
         self.has_all_groups, self.variants = bool(present.all()), variants
+        self.is_sparse = bool(8 * present.sum() < keys.size)
         self.groups = GroupIndex(keys.take(np.flatnonzero(present)))
         # The last row serves the keys that are not found.
         self.models = np.full((self.groups.size + 1, len(variants)), -1)
@@ -82,7 +83,7 @@ def reread(
         return work(visit), visit.checksum
 
     missing = 0 if expected is None else _checksum(np.arange(len(expected)), expected)
-    for result, checksum in blocks.map(title, on_block, jobs):
+    for result, checksum in blocks.map(title, on_block, jobs, index.is_sparse):
         missing -= checksum
         yield result
     if expected is not None and missing % int(DIGEST_MODULUS):

@@ -44,7 +44,10 @@ ROUTES = {
         scattered,
         "fastols.states.merge:_merge_known",
     ),
-    "sorted spans": (SMALL_BLOCKS, scattered, "fastols.rows.data:sorted_blocks"),
+    "sorted spans": (SMALL_BLOCKS, scattered, "fastols.rows.passes:sorted_spans"),
+    "records of spans": (SMALL_BLOCKS, scattered, "fastols.rows.records:unpack"),
+    "records of blocks": ({"few_runs": 0}, scattered, "fastols.rows.records:unpack"),
+    "tables in ranges": ({"table_cells": 1}, in_runs, "fastols.results.catalogue:map_all"),
     "eight runs at a time": ({}, many_groups, "fastols.kernels.accumulate:reduce_short_runs"),
     "one model at a time": ({"widest_across": 0}, scattered, "fastols.kernels.solver:solve_models"),
     "QR of all rows": (
@@ -124,9 +127,11 @@ def test_other_routes_equal_the_usual_one(thresholds, spied, options):
 @pytest.fixture
 def passes(monkeypatch):
     """The titles of the passes that are made."""
-    titles, real = [], Executor.map
+    titles, real = [], Executor.map_in_turns
     monkeypatch.setattr(
-        Executor, "map", lambda self, title, *more: titles.append(title) or real(self, title, *more)
+        Executor,
+        "map_in_turns",
+        lambda self, title, *more: titles.append(title) or real(self, title, *more),
     )
     return titles
 

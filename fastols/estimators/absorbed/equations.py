@@ -5,7 +5,6 @@ which each group and column takes its own steps. They start with the levels' wei
 preconditioner. Where that is slow the graph is thin, so that a sparse factor is cheap.
 """
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -27,7 +26,7 @@ from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multipl
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT, add_products, take_means
 from fastols.kernels.keys import sort_by_code
 from fastols.kernels.simd.vectors import LANES, aligned
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all, ordered_map
 
 
 class Stage(NamedTuple):
@@ -101,7 +100,7 @@ class Equations:
         def number(k: int) -> None:
             np.add(codes[k + (k >= main)][order], self.firsts[k], out=others[k])
 
-        deque(ordered_map(number, range(len(others)), threads), maxlen=0)
+        map_all(number, range(len(others)), threads)
         weights = weights[order] if len(weights) else weights
         self.links = Links(starts, others, weights, groups[main])
         # A piece has sums of its own for all other levels, so it must have many more rows than those.
@@ -143,7 +142,7 @@ class Equations:
         def work(piece: tuple[int, int]) -> None:
             solve_main(self.links, *piece, x, main, kept)
 
-        deque(ordered_map(work, self.pieces, self.threads), maxlen=0)
+        map_all(work, self.pieces, self.threads)
 
     def _solve_others(
         self, main: Floats, sums: Floats, scales: Floats
@@ -169,7 +168,7 @@ class Equations:
             work(*piece, out := aligned(*shape))
             return out
 
-        parts = ordered_map(run, self.pieces, self.threads)
+        parts = ordered_map(run, self.pieces, self.threads, 3 * self.threads)
         total = next(parts)
         for part in parts:
             total += part
@@ -256,5 +255,5 @@ class Equations:
         def form(task: tuple[int, Ints, Indices]) -> None:
             form_rows(links, self.mains, shares, *task, matrix, np.full(n_levels, -1))
 
-        deque(ordered_map(form, tasks, self.threads), maxlen=0)
+        map_all(form, tasks, self.threads)
         return diagonal

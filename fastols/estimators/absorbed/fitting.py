@@ -5,7 +5,6 @@ explain, which are taken off the plain ones. Where that would cancel too many di
 refined by a pass that sums the swept columns, and a last pass reduces those by QR.
 """
 
-from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -21,10 +20,11 @@ from fastols.estimators.spec import Spec
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.effects.sweep import COUNT, FIRST_COLUMN, table_stride
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all
 from fastols.kernels.triangles import DOUBLE_TOLERANCE
 from fastols.machine import check_memory
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
+from fastols.rows.passes import Blocks
 from fastols.states.reduce import Plan
 from fastols.states.states import CrossProducts, Triangles
 from fastols.thresholds import THRESHOLDS
@@ -151,7 +151,7 @@ class Absorber:
         if len(tables) == 1:
             passes.sum(models, tables, swept)
         threads = self.threads if len(tables) == 1 < len(table) else 1  # Equations use their own.
-        deque(ordered_map(solve, range(len(table)), threads), maxlen=0)
+        map_all(solve, range(len(table)), threads)
         return explained.reshape(-1, width, width)
 
     def _space_for_weights(self, models: Ints) -> Floats:

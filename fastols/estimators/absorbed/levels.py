@@ -15,9 +15,9 @@ from fastols.io.arrays import canonical, contiguous, from_numpy, new_array
 from fastols.io.known import Known
 from fastols.kernels.compiler import Indices, Ints
 from fastols.kernels.effects.graph import renumber
-from fastols.kernels.threads import ordered_map
+from fastols.kernels.threads import map_all
 from fastols.rows.blocks import Block
-from fastols.rows.data import Blocks
+from fastols.rows.passes import Blocks
 
 # From a block and the group of each of its runs, to each effect's codes in run order.
 Coder = Callable[[Block, Ints], list[Indices]]
@@ -93,7 +93,7 @@ def find_levels(
         numbers = np.where(inside, inside.cumsum(dtype=np.int32) - 1, 0)
         return Levels(names, levels.keys.take(kept), groups[kept]), numbers[codes]
 
-    found = list(ordered_map(find, effects, blocks.executor.threads))
+    found = map_all(find, effects, blocks.executor.threads)
     return [levels for levels, _ in found], [codes for _, codes in found if codes is not None]
 
 
@@ -114,7 +114,7 @@ def _distinct(blocks: Blocks, names: Sequence[str]) -> Keys:
     data = replace(blocks.data.ungrouped(names), by=names)
     held = [Keys([canonical(pa.nulls(0, data.scan.schema.field(one).type)) for one in names], 0)]
     own = Blocks(data, blocks.executor, data.block_size(len(names)))
-    for keys in own.map("Finding levels", lambda block, _: block.runs.keys):
+    for keys in own.map("Finding levels", lambda block, _: block.runs.keys, sparing=True):
         held.append(keys)
         if sum(some.size for some in held[1:]) > max(held[0].size, own.size):
             held = [number_keys(held)[0]]

@@ -15,8 +15,8 @@ from fastols.kernels.compiler import Floats, Indices, Ints
 from fastols.kernels.effects.sweep import sum_levels, usable_weights
 from fastols.kernels.threads import over_ranges
 from fastols.kernels.tiles import new_tile
-from fastols.rows.data import Blocks
 from fastols.rows.loader import Loaded
+from fastols.rows.passes import Blocks
 from fastols.states.reduce import Plan
 from fastols.states.reread import ModelIndex, Visit, changed_rows, reread
 from fastols.states.states import Triangles

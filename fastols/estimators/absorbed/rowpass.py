@@ -23,11 +23,12 @@ from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT
 from fastols.kernels.rowpass import INFLUENCE, OUTPUTS, Outputs
 from fastols.kernels.state import DIGEST_MODULUS
 from fastols.kernels.tiles import new_tile
-from fastols.rows.data import Blocks, Data
+from fastols.rows.data import Data
 from fastols.rows.doubles import address_of
 from fastols.rows.executor import Executor
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.loader import Loaded, load_columns
+from fastols.rows.passes import Blocks
 
 _ROWS_A_BLOCK = 2**17
 _VARIANTS_A_CALL = 25

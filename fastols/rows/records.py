@@ -1,0 +1,50 @@
+"""A table's numbers, stored row by row, so that they are quick to put in another order."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from fastols.io.arrays import contiguous, new_array
+from fastols.kernels.compiler import Floats
+from fastols.kernels.records import PACKED_ROWS, invert, pack, unpack
+from fastols.kernels.simd.vectors import LANES
+from fastols.kernels.threads import over_ranges
+from fastols.rows.blocks import Block
+from fastols.rows.doubles import WIDENED, as_widened
+
+
+def packable(schema: pa.Schema, skipped: Collection[str]) -> list[str]:
+    """The columns that records can hold, if they are enough to gain from that."""
+    found = [one.name for one in schema if one.type in WIDENED and one.name not in skipped]
+    return found if len(found) > 2 else []
+
+
+class Records:
+    """Some ``packable`` columns of a block, in run order, as doubles with NaN for null."""
+
+    def __init__(self, block: Block, names: Sequence[str], threads: int) -> None:
+        self.names, self.values = names, new_array((block.size + 1, len(names)))
+        arrays = [contiguous(block.table.column(name)) for name in names]
+        columns, n_rows = np.array(list(map(as_widened, arrays))), len(block.table)
+        places, rows = (
+            new_array(n_rows + PACKED_ROWS, np.int32),
+            np.asarray(block.positions, np.int32),
+        )
+        places[n_rows if block.size == n_rows else 0 :] = (
+            block.size
+        )  # Other rows go to a spare one.
+        over_ranges(lambda some: invert(rows[some], some.start, places), block.size, 1, threads)
+
+        def work(some: slice) -> None:
+            scratch = np.empty((len(names), PACKED_ROWS)), np.empty(len(names), np.int64)
+            pack(columns, some.start, min(some.stop, n_rows), places, self.values, *scratch)
+
+        over_ranges(work, n_rows, len(names), threads)
+
+    def columns(self, start: int, stop: int) -> dict[str, Floats]:
+        """A range of the rows."""
+        size = stop - start
+        columns = new_array((len(self.names), size + -size % LANES))
+        unpack(self.values[start:stop], columns)
+        return dict(zip(self.names, columns[:, :size], strict=True))
