@@ -19,10 +19,11 @@ from fastols.groups.ranks import ranks_of, sortable
 from fastols.groups.runs import code_rows, group_rows, stable_order
 from fastols.io.arrays import buffer_of, canonical, from_numpy, new_array
 from fastols.kernels.basis import SPARE_COLUMNS, RowModels
-from fastols.kernels.compiler import Floats, Ints
+from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.scores import Sums, add_sums, sum_scores, whiten_sums
+from fastols.kernels.tally import PLACES
 from fastols.kernels.threads import ordered_map
-from fastols.kernels.tiles import TILE_ROWS, new_tile
+from fastols.kernels.tiles import new_tile
 from fastols.rows.blocks import Block
 from fastols.rows.loader import Loaded, Shape
 from fastols.rows.passes import Blocks
@@ -31,6 +32,7 @@ from fastols.states.states import CrossProducts
 from fastols.thresholds import THRESHOLDS
 
 Labelling = Callable[[Block], list[pa.Array]]  # Columns that label a block's rows.
+Finishing = Callable[[Block, Ints], Flags | bool]  # Which runs have all the rows of their labels.
 Products = tuple[CrossProducts, Ints]  # Of whitened sums, and the model of each state.
 _SUMS_AT_ONCE = 2**15
 
@@ -74,10 +76,28 @@ class ScorePass:
 
     def by_cluster(self, ways: Sequence[Sequence[str]]) -> list[tuple[Floats, Floats]]:
         """For each list of columns, the meat of the clusters that they define, and their number."""
+        rows = self.fitted.nobs.max(initial=0)
+        if (
+            len(ways[-1]) > 1
+            and self.blocks.data.scan.table is not None
+            and rows > self.blocks.size
+        ):
+            return [*(self._by_sums(ways[:-1]) if ways[:-1] else ()), self._by_cell(*ways[-1])]
+        return self._by_sums(ways)
+
+    def _by_cell(self, first: str, second: str) -> tuple[Floats, Floats]:
+        """Cells of two columns may be nearly as many as the rows. Sorting those finishes each at once."""
+        products, cells = self._no_products(), [partial(_columns, [second])]
+        for _, whole, _ in self._sum(self.blocks.also_by(first), cells, lambda *_: True):
+            products.merge(*whole)
+        return _uncentred(products), products.nobs
+
+    def _by_sums(self, ways: Sequence[Sequence[str]]) -> list[tuple[Floats, Floats]]:
+        """Hold each cluster's sum until all its group's rows have passed."""
         products = [self._no_products() for _ in ways]
         held: list[list[_Summed]] = [[] for _ in ways]
         labellings = [partial(_columns, names) for names in ways]
-        for way, whole, summed in self._sum(labellings, finishing=True):
+        for way, whole, summed in self._sum(self.blocks, labellings, self._has_all_rows):
             products[way].merge(*whole)
             held[way].append(summed)
             n_bytes = [piece.totals.nbytes for piece in held[way]]
@@ -99,7 +119,7 @@ class ScorePass:
         Those weights arise from summing the scores over every window of lags + 1 periods.
         """
         labelling = _row_numbers if order_by is None else partial(_columns, [order_by])
-        pieces = [summed for *_, summed in self._sum([labelling], finishing=False)]
+        pieces = [summed for *_, summed in self._sum(self.blocks, [labelling], lambda *_: False)]
         products, n_periods = self._no_products(), np.zeros(self.fitted.size)
         if any(piece.keys.size for piece in pieces):
             summed, scan = _merged(pieces), self.blocks.data.scan
@@ -113,10 +133,14 @@ class ScorePass:
             n_periods += np.bincount(summed.models, minlength=self.fitted.size)
         return _uncentred(products) / (lags + 1), n_periods
 
+    def _has_all_rows(self, block: Block, models: Ints) -> Flags:
+        states = self.fitted.states
+        return np.diff(block.runs.starts) == states.nobs[models] + states.n_dropped[models]
+
     def _sum(
-        self, labellings: Sequence[Labelling], finishing: bool
+        self, blocks: Blocks, labellings: Sequence[Labelling], finishes: Finishing
     ) -> Iterator[tuple[int, Products, _Summed]]:
-        """For each block and labelling: the products of the models that it finishes, and the others' sums."""
+        """For each block and labelling: the products of the runs that it finishes, and the others' sums."""
         row_pass = self.row_pass()
 
         def work(visit: Visit) -> list[tuple[int, Products, _Summed]]:
@@ -124,23 +148,22 @@ class ScorePass:
             labels = [labelling(block) for labelling in labellings]
             codes = [_codes(block, columns) for columns in labels]
             for _, _, models, rows in row_pass.load(row_pass.inputs(block), visit.models):
-                solved = row_pass.solved[models]
+                solved, whole = row_pass.solved[models], finishes(block, models)
                 for way, columns in enumerate(labels):
                     sums = _sum_block(rows, block, solved, row_pass.row_models, *codes[way])
-                    found.append((way, *self._parted(sums, block, columns, models, finishing)))
+                    found.append((way, *self._parted(sums, block, columns, models, whole)))
                 visit.note(models, sums.digests)
             return found
 
         digests = self.fitted.states.digest
-        for pieces in reread(self.blocks, "Robust errors", row_pass.index, work, digests):
+        for pieces in reread(blocks, "Robust errors", row_pass.index, work, digests):
             yield from pieces
 
     def _parted(
-        self, sums: Sums, block: Block, labels: list[pa.Array], models: Ints, finishing: bool
+        self, sums: Sums, block: Block, labels: list[pa.Array], models: Ints, whole: Flags | bool
     ) -> tuple[Products, _Summed]:
-        states, sizes = self.fitted.states, np.diff(sums.starts)
-        whole = np.diff(block.runs.starts) == states.nobs[models] + states.n_dropped[models]
-        is_whole, of_slots = (whole & finishing).repeat(sizes), models.repeat(sizes)
+        sizes = np.diff(sums.starts)
+        is_whole, of_slots = np.broadcast_to(whole, len(sizes)).repeat(sizes), models.repeat(sizes)
         rest = np.flatnonzero(~is_whole)
         rows = sums.first_rows[rest]
         rows = from_numpy(rows if block.runs.order is None else block.runs.order[rows])
@@ -194,7 +217,7 @@ def _sum_block(
         starts=np.zeros(len(solved) + 1, np.int64),
         digests=np.empty(len(solved)),
         latest=np.full(n_codes, -1, np.int32),
-        slots=np.empty(TILE_ROWS, np.int32),
+        places=np.zeros(PLACES, np.int64),
     )
     tile = new_tile(len(models.columns) + SPARE_COLUMNS)
     sum_scores(rows.packed, block.runs.starts, solved, models, codes, sums, tile)

@@ -76,7 +76,7 @@ class GroupIndex:
         self.group_of_code[codes] = np.arange(keys.size)
 
     def find(self, keys: Keys) -> Ints:
-        """The position of each key, or -1."""
+        """The position of each key, or -1. Further columns after the known ones play no part."""
         found = map(Numbering.find, self.columns, keys.columns)
         codes = next(found, np.zeros(keys.size, np.int32))
         for pairs, inner in zip(self.pairs, found, strict=True):

@@ -132,10 +132,10 @@ def pass_runs(
             if run_models[run] < 0:
                 for address in out.addresses:
                     for v in range(n_vectors(count)):
-                        _put(address, start, count, v, splat(np.nan))
+                        put(address, start, count, v, splat(np.nan))
                 continue
             model = model_of(models, run_models[run])
-            _pass_tile(rows, start, count, model, out, out.addresses, tile, meat)
+            pass_tile(rows, start, count, model, out, out.addresses, tile, meat)
             for i in range(len(meat)):
                 for j in range(i, len(meat)):
                     out.meat[run, i, j] += meat[i, j]
@@ -158,7 +158,7 @@ def pass_short_runs(
         start, count = stage_runs(rows, 0, starts, eight, stage)
         model = gather_models(models, of_runs(run_models, eight), buffers.models)
         digest[0] = load_weights(stage.rows, 0, 0, count, as_vectors(stage.tile), False)[1]
-        _pass_tile(stage.rows, 0, count, model, out, buffers.addresses, stage.tile, meat)
+        pass_tile(stage.rows, 0, count, model, out, buffers.addresses, stage.tile, meat)
         for k in range(len(out.addresses)):
             if out.addresses[k]:
                 separate(buffers.values[k], out.addresses[k], start, 1, count)
@@ -168,7 +168,7 @@ def pass_short_runs(
 
 
 @routine
-def _pass_tile(
+def pass_tile(
     rows: Rows,
     start: int,
     count: Count,
@@ -193,13 +193,14 @@ def _pass_tile(
     for k in range(model.maps.shape[1]):
         project(z, size, model.maps, k)
         for v in range(size):
-            _put(addresses[_PROJECTIONS + k], start, count, v, z[PROJECTED, v])
+            put(addresses[_PROJECTIONS + k], start, count, v, z[PROJECTED, v])
     if addresses[_OUTSIDE]:
         _put_outside(rows, start, count, model, tile, addresses[_OUTSIDE])
 
 
 @routine
-def _put(address: int, start: int, count: Count, v: int, values: Vector) -> None:
+def put(address: int, start: int, count: Count, v: int, values: Vector) -> None:
+    """Store vector v of an output, if that is wanted."""
     if address:
         store(address, start + v * LANES, within(count, v), values)
 
@@ -218,12 +219,12 @@ def _put_statistics(
         h = where(weight != 0.0, weight * z[SPREAD, v], np.nan)
         alone = (h > model.scale[NEARLY_ONE]) & refitted
         resid = where(alone | ((weight != 0.0) & exact), 0.0, z[p, v] - fit)
-        _put(outputs[_FITTED], start, count, v, fit + mean)
-        _put(outputs[_RESID], start, count, v, resid)
-        _put(outputs[_WEIGHT], start, count, v, weight)
-        _put(outputs[_LEVERAGE], start, count, v, where(alone, 1.0, h))
+        put(outputs[_FITTED], start, count, v, fit + mean)
+        put(outputs[_RESID], start, count, v, resid)
+        put(outputs[_WEIGHT], start, count, v, weight)
+        put(outputs[_LEVERAGE], start, count, v, where(alone, 1.0, h))
         if outputs[_UNIT_ERROR]:
-            _put(outputs[_UNIT_ERROR], start, count, v, sqrt(z[SPREAD, v]) + fit * 0.0)
+            put(outputs[_UNIT_ERROR], start, count, v, sqrt(z[SPREAD, v]) + fit * 0.0)
         if outputs[_STD] | outputs[_STUDENT] | outputs[_COOKS] | outputs[_DFFITS]:
             inflation = where(alone, np.nan, 1.0 / (1.0 - h))
             std = resid * (1.0 / sigma) * sqrt(weight * inflation)
@@ -231,11 +232,11 @@ def _put_statistics(
             defined = (left > df * _NOTHING_LEFT) & (df > 1.0)
             student = where(defined, std * sqrt((df - 1.0) / left), np.nan)
             cooks_d = std * std * h * inflation * (1.0 / model.scale[MODEL_RANK])
-            _put(outputs[_STD], start, count, v, std)
-            _put(outputs[_STUDENT], start, count, v, student)
-            _put(outputs[_COOKS], start, count, v, cooks_d)
+            put(outputs[_STD], start, count, v, std)
+            put(outputs[_STUDENT], start, count, v, student)
+            put(outputs[_COOKS], start, count, v, cooks_d)
             if outputs[_DFFITS]:
-                _put(outputs[_DFFITS], start, count, v, student * sqrt(h * inflation))
+                put(outputs[_DFFITS], start, count, v, student * sqrt(h * inflation))
 
 
 @routine
@@ -252,7 +253,7 @@ def _put_outside(
             x = read(address, v, count)
             outside[v] = where((x < low) | (x > high), 1.0, outside[v])
     for v in range(n_vectors(count)):
-        _put(output, start, count, v, outside[v])
+        put(output, start, count, v, outside[v])
 
 
 @routine

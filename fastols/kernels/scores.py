@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastols.kernels.basis import FIT, SIGMA, RowModels, fit_rows, load_basis, model_of
 from fastols.kernels.compiler import Floats, Indices, Ints, kernel, onward, routine
-from fastols.kernels.simd.layouts import n_vectors
-from fastols.kernels.simd.vectors import address_of, as_vectors, prefetch
+from fastols.kernels.simd.layouts import fill_zeros, n_vectors
+from fastols.kernels.simd.vectors import LANES, Vectors, address_of, as_vectors, prefetch, where
 from fastols.kernels.state import add_digest
+from fastols.kernels.tally import add_rows
 from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights
 
 
@@ -20,7 +23,7 @@ class Sums(NamedTuple):
     starts: Ints  # (runs + 1): each run's first slot. It comes in as zeros.
     digests: Floats  # (runs)
     latest: Indices  # Each code's last slot. It comes in as -1.
-    slots: Indices  # Of a tile's rows.
+    places: Ints  # Scratch space: where a tile's rows stand among the totals.
 
 
 @kernel
@@ -46,37 +49,36 @@ def sum_scores(
                 _find_slots(codes, start, tile[WEIGHTS, :count], run, out)
                 load_basis(rows, start, count, model, tile)
                 fit_rows(z, n_vectors(count), model, False, True)
-                for v in range(n_vectors(count)):
-                    z[FIT, v] = z[WEIGHTS, v] * (z[p, v] - z[FIT, v]) * (1.0 / model.scale[SIGMA])
-                _add_rows(tile, count, out)
+                _weigh(z, n_vectors(count), p, model.scale[SIGMA])
+                add_rows(z, p + 1, False, count, address_of(out.places), address_of(out.totals))
 
 
 @routine
 def _find_slots(codes: Indices, start: int, weights: Floats, run: int, out: Sums) -> None:
-    """Find or open each usable row's slot, and bring it into the cache."""
-    width = out.totals.shape[1]
-    for i in range(len(weights)):
-        slot = out.latest[codes[start + i]]
-        if weights[i] != 0.0 and slot < out.starts[run]:
-            slot = out.latest[codes[start + i]] = out.starts[run + 1]
-            out.first_rows[slot] = start + i
-            out.starts[run + 1] += 1
-            for j in range(width):
-                out.totals[slot, j] = 0.0
-        prefetch(address_of(out.totals), slot * width)
-        out.slots[i] = slot
+    """Find or open each usable row's slot. Other rows, and padding, add zeros to any."""
+    width, first, taken = out.totals.shape[1], out.starts[run], out.starts[run + 1]
+    for i in onward(0, len(weights)):
+        code = np.uint32(codes[start:][i])
+        slot = out.latest[code]
+        if weights[i] != 0.0 and slot < first:
+            slot = out.latest[code] = taken
+            out.first_rows[slot], taken = start + np.int64(i), taken + 1
+            fill_zeros(out.totals[slot])
+        out.places[i] = max(slot, 0) * width
+    for i in onward(len(weights), n_vectors(len(weights)) * LANES):
+        out.places[i] = 0
+    out.starts[run + 1] = taken
 
 
 @routine
-def _add_rows(tile: Floats, count: int, out: Sums) -> None:
-    p = out.totals.shape[1] - 1
-    weights, factors = tile[WEIGHTS], tile[FIT]
-    for i in onward(0, count):
-        if weights[i] != 0.0:
-            totals, factor = out.totals[out.slots[i]], factors[i]
-            for j in onward(0, p):
-                totals[j] += tile[j, i] * factor
-            totals[p] += 1.0
+def _weigh(z: Vectors, size: int, p: int, sigma: float) -> None:
+    """Turn a tile of columns and fitted values into the terms of ``Sums.totals``."""
+    for v in range(size):
+        usable = z[WEIGHTS, v] != 0.0
+        factor = z[WEIGHTS, v] * (z[p, v] - z[FIT, v]) * (1.0 / sigma)
+        for j in onward(0, p):
+            z[j, v] = where(usable, z[j, v] * factor, 0.0)
+        z[p, v] = where(usable, 1.0, 0.0)
 
 
 @kernel

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fastols.errors import DataError, shorten
 from fastols.groups.keys import Keys
 from fastols.groups.runs import Runs, group_rows
-from fastols.io.arrays import from_numpy
+from fastols.io.arrays import buffer_of, from_numpy
 from fastols.io.stacks import column_of
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.rows.doubles import doubles_at, permuted
@@ -94,4 +94,8 @@ def _column(table: pa.Table, name: str, rows: Ints | None) -> pa.Array:
         column = column_of(table, name)
     except KeyError:
         raise DataError(f"This needs values of the column {shorten(name)}, and has none.") from None
-    return column if rows is None else column.take(from_numpy(rows))
+    if rows is None:
+        return column
+    if column.type == pa.int64() and not column.null_count:  # Arrow's take fetches nothing ahead.
+        return from_numpy(permuted(buffer_of(column, np.float64), rows).view(np.int64))
+    return column.take(from_numpy(rows))

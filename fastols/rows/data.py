@@ -88,8 +88,8 @@ class Data:
         return Block.of(table, self.by, self.rows_in_subset(table), first_row)
 
     def block_size(self, width: int, at_least: int = 0) -> int:
-        """Rows in a block: a 32nd of the table, within limits. Threads play no part."""
-        size = max((self.scan.n_rows or 2**40) // 32, THRESHOLDS.fewest_block_rows)
+        """Rows in a block: a 24th of the table, within limits. Threads play no part."""
+        size = max((self.scan.n_rows or 2**40) // 24, THRESHOLDS.fewest_block_rows)
         size = min(size, THRESHOLDS.most_block_rows)
         size = min(size, _MOST_CELLS // max(width, 1), _MOST_PRODUCTS // max(width, 1) ** 2)
         size = max(size, at_least)

@@ -93,6 +93,16 @@ class Blocks:
         ahead = 0 if scan.table is None else 3 * threads  # Rows that are read ahead take memory.
         return self.executor.map_in_turns(title, map(tasks, turns), scan.n_rows, ahead)
 
+    def also_by(self, column: str) -> "Blocks":
+        """Blocks of a table in memory, with a whole run for each value of a column in each group.
+
+        Their passes copy all its numbers.
+        """
+        data = replace(self.data, by=[*self.data.by, column])
+        blocks = replace(self, data=data)
+        blocks._kept = list(blocks._sorted(iter(()), data.scan.n_rows or 1, packing=True))
+        return blocks
+
     def keys(self) -> list[Keys]:
         """The groups of each block."""
         if self.keeps_spans():  # They are known, and not worth a thread.
@@ -128,7 +138,9 @@ class Blocks:
         if self.rows_a_group and first.num_rows != scan.n_rows and not self.data.comes_in_runs():
             span = span_to_sort(scan, self.data.by, first, self.size, self.rows_a_group)
         del first
-        turns = self._sorted(tables, span) if span else [_Turn(self._in_order(tables))]
+        turns: Iterable[_Turn] = [_Turn(self._in_order(tables))]
+        if span:
+            turns = self._sorted(tables, span, span <= most_packed_rows(scan))
         if not self.reused or scan.table is None or (span and is_copied(scan)):
             yield from turns
             return
@@ -144,9 +156,9 @@ class Blocks:
             yield table.num_rows, partial(self.data.block, table, first_row)
             first_row += table.num_rows
 
-    def _sorted(self, tables: Iterator[pa.Table], span: int) -> Iterator[_Turn]:
+    def _sorted(self, tables: Iterator[pa.Table], span: int, packing: bool) -> Iterator[_Turn]:
         scan, width = self.data.scan, len(self._packed_columns)
-        packing = width > 0 and span <= most_packed_rows(scan)
+        packing = packing and width > 0
         size = min(self.size, max(THRESHOLDS.sorted_cells // width, 1)) if packing else self.size
         begun = Scan(scan.schema, lambda _: tables) if scan.table is None else scan
         for whole in sorted_spans(begun, span, self.data.block, self.executor.threads):

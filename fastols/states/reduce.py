@@ -77,7 +77,7 @@ def block_size(data: Data, design: Design) -> int:
     n_rows, at_least = data.scan.n_rows or 0, 0
     if n_rows > THRESHOLDS.large_table and _needs_no_copies(data, design):
         # Larger blocks then cost no memory, and leave less to Python: about 6 ms of work each.
-        at_least = min(n_rows // (8 if data.by else 32), int(6e6 / (width / 3 + width**2 / 200)))
+        at_least = min(n_rows // (8 if data.by else 16), int(6e6 / (width / 3 + width**2 / 200)))
     return data.block_size(width, at_least)
 
 

@@ -10,7 +10,8 @@ from fastols.estimators.absorbed.levels import Levels
 from fastols.estimators.absorbed.rank import spans_of
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
-from fastols.kernels.effects.sweep import PLACES, Coded, sweep
+from fastols.kernels.effects.sweep import Coded, sweep
+from fastols.kernels.tally import PLACES
 from fastols.kernels.tiles import INPUT, new_tile
 from fastols.rows.doubles import address_of
 from fastols.rows.loader import Loaded

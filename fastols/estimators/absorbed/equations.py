@@ -219,12 +219,15 @@ class Equations:
         neighbours = min(neighbours, max(32, (2**24 + 4 * len(self.mains)) // n_levels))
         matrix = _new_sparse(np.minimum(np.bincount(self.groups)[self.groups], neighbours))
         pivots = self._form(matrix)
-        # What rounding leaves of a zero pivot grows with all the weight that was eliminated before.
+        # What rounding leaves of a zero pivot grows with all the weight that was eliminated before,
+        # and with the rows that were summed for an entry, whose errors are often alike.
         by_main = (
             np.bincount(self.mains, links.weights) if len(links.weights) else np.diff(links.starts)
         )
         totals = np.bincount(links.groups[: len(by_main)], by_main, self.groups.max() + 1)
-        floors = np.minimum(2.0**-48 * totals[self.groups], 2.0**-20 * pivots)
+        sizes = np.diff(self.firsts)
+        terms = np.maximum(len(self.mains) / np.maximum(sizes, 1), 4).repeat(sizes)
+        floors = np.minimum(2.0**-50 * terms * totals[self.groups], 2.0**-20 * pivots)
         places = np.full(n_levels, -1)
         left, order, most = np.arange(n_levels), [np.arange(0)], 1
         while len(left := left[matrix.sizes[left] != FROZEN]):

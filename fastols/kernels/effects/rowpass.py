@@ -7,7 +7,7 @@ import numpy as np
 from fastols.kernels.basis import RowModels, model_of
 from fastols.kernels.compiler import Floats, Ints, kernel
 from fastols.kernels.effects.sweep import WEIGHT, Coded, digest_levels, find_places, sweep_tile
-from fastols.kernels.rowpass import Outputs, _pass_tile, _put
+from fastols.kernels.rowpass import Outputs, pass_tile, put
 from fastols.kernels.simd.layouts import n_vectors
 from fastols.kernels.simd.vectors import LANES, as_vectors, prefetch, splat, sqrt
 from fastols.kernels.state import add_digest
@@ -59,12 +59,12 @@ def pass_swept_runs(
                 if model < 0:
                     for address in addresses:
                         for v in range(n_vectors(count)):
-                            _put(address, 0, count, v, splat(np.nan))
+                            put(address, 0, count, v, splat(np.nan))
                     continue
                 sweep_tile(rows, variant, start, count, shifts[model], effects, swept_tile)
                 for v in range(n_vectors(count) if level_column else 0):
                     totals[v] = sqrt(1.0 / totals[v])
-                _pass_tile(swept, 0, count, model_of(models, model), out, addresses, tile, meat)
+                pass_tile(swept, 0, count, model_of(models, model), out, addresses, tile, meat)
                 for i in range(len(meat)):
                     for j in range(i, len(meat)):
                         out.meat[own, i, j] += meat[i, j]

@@ -29,11 +29,10 @@ from fastols.kernels.simd.vectors import (
     transposed,
     where,
 )
+from fastols.kernels.tally import AHEAD, add_rows
 from fastols.kernels.tiles import INPUT, TILE_ROWS, WEIGHTS, Rows, load_weights, locate_column, read
 
 COUNT, WEIGHT, FIRST_COLUMN = range(3)  # Along a row of a level table.
-_AHEAD = 32  # Rows.
-PLACES = TILE_ROWS + _AHEAD
 
 
 class Coded(NamedTuple):
@@ -78,11 +77,11 @@ def sweep(
 @routine
 def find_places(effects: Coded, start: int, count: int, end: int, tile: Floats) -> None:
     """Note where a tile's rows, and the next few, stand in the tables of any variant."""
-    stride, wanted = _stride_of(tile), n_vectors(count) * LANES + _AHEAD
+    stride, wanted = _stride_of(tile), n_vectors(count) * LANES + AHEAD
     known = min(wanted, end - start)
     for k, codes in enumerate(effects.codes):
         places = effects.places[k]
-        prefetch(codes, (start + PLACES) // 2)
+        prefetch(codes, (start + TILE_ROWS + AHEAD) // 2)
         for row in onward(0, known):
             places[row] = int32_at(codes + 4 * start, row) * stride
         for row in onward(known, wanted):  # Padding adds zeros to some level.
@@ -110,7 +109,7 @@ def _fetch_entries(tile: Floats, count: int, places: int, table: int, add: bool)
     """Put in a tile, or add to it, the table's entries for some rows."""
 
     def entries(row: int, panel: int) -> Vector:
-        prefetch(table + 8 * panel, int64_at(places, row + _AHEAD))
+        prefetch(table + 8 * panel, int64_at(places, row + AHEAD))
         if int64_at(places, row) < 0:
             return splat(np.nan)
         return load(table + 8 * panel, int64_at(places, row), first_lanes(LANES))
@@ -178,7 +177,8 @@ def sum_levels(
                     _weigh(tile, count, width, loadings[run, variant])
                 for k, table in enumerate(sums[variant]):
                     if table:
-                        _add_entries(tile, count, address_of(effects.places[k]), table)
+                        places = address_of(effects.places[k])
+                        add_rows(vectors, _stride_of(tile), True, count, places, table)
 
 
 @routine
@@ -192,35 +192,6 @@ def _weigh(tile: Floats, count: int, width: int, loadings: Floats) -> None:
         z[COUNT, v], z[WEIGHT, v], factor = where(w != 0.0, 1.0, 0.0), w, w * residual
         for j in onward(FIRST_COLUMN, FIRST_COLUMN + width):
             z[j, v] = where(w != 0.0, factor * z[j, v], 0.0)
-
-
-@routine
-def _add_entries(tile: Floats, count: int, places: int, table: int) -> None:
-    """Add a tile's rows to their levels.
-
-    A load waits for any store to its place. So eight rows of one level are summed first.
-    """
-    whole = first_lanes(LANES)
-
-    def add(address: int, row: int, terms: Vector) -> None:
-        place = int64_at(places, row)
-        prefetch(address, int64_at(places, row + _AHEAD))
-        store(address, place, whole, load(address, place, whole) + terms)
-
-    for panel in range(0, _stride_of(tile), LANES):
-        z, address = as_vectors(tile)[panel:], table + 8 * panel
-        for v in range(n_vectors(count)):
-            i = v * LANES
-            low, high = (z[0, v], z[1, v], z[2, v], z[3, v]), (z[4, v], z[5, v], z[6, v], z[7, v])
-            a, b, c, d, e, f, g, h = by_row = transposed((*low, *high))
-            first, differ = int64_at(places, i), int64_at(places, i) ^ int64_at(places, i + 7)
-            for lane in range(1, 7 if differ == 0 else 0):
-                differ |= first ^ int64_at(places, i + lane)
-            if differ == 0:
-                add(address, i, ((a + b) + (c + d)) + ((e + f) + (g + h)))
-            else:
-                for lane in range(LANES):
-                    add(address, i + lane, by_row[lane])
 
 
 @kernel

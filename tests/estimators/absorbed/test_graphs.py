@@ -110,3 +110,12 @@ def test_singletons_are_dropped_until_none_is_left(graph):
         kept &= ~alone
     np.testing.assert_array_equal(left, weights * kept)
     np.testing.assert_array_equal(counts, kept @ design)
+
+
+@pytest.mark.parametrize(("workers", "firms"), [(3_000, 199), (20_000, 53)])
+def test_the_rounding_in_levels_of_many_rows_is_not_taken_for_a_pivot(workers, firms):
+    rows = np.arange(10 * workers)
+    graph = one_group(rows // 10, rows % firms, rows % 10)
+    found, failed, _ = swept(*graph, np.random.default_rng(3).normal(size=(len(rows), 4)))
+    assert not failed.any()
+    assert all(np.abs(np.bincount(codes, found[:, 0])).max() < 1e-7 for codes in graph[0])
