@@ -47,7 +47,9 @@ def _summarise(view: View, fitted: Fitted, centre: Floats, size: Floats) -> _Pie
         fit, columns = fit * root, np.multiply(columns, root, out=columns)
     square, e2 = fit * fit, e * e
     auxiliary = Triangles.of_columns(
-        [*columns, square, square * fit, e, e2 - 1], usable.astype(float), starts
+        [*columns, square, square * fit, e, e2 - 1],
+        None if usable.all() else usable.astype(float),
+        starts,
     )
 
     leverage, cooks_d, models = values["leverage"], values["cooks_d"], view.models

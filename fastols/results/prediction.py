@@ -27,6 +27,7 @@ from fastols.results.row_tables import in_table_order
 from fastols.rows.blocks import Block
 from fastols.rows.data import Data
 from fastols.rows.kernel_inputs import Inputs
+from fastols.rows.records import with_numbers
 
 ROW_STATUSES = (*STATUSES, "unknown_group", "missing_value", "unknown_level", "not_estimable")
 _UNKNOWN_GROUP, _MISSING_VALUE, _UNKNOWN_LEVEL, _NOT_ESTIMABLE = range(
@@ -148,7 +149,7 @@ class Predictor:
         return values
 
     def _in_runs(self, table: pa.Table) -> Values:
-        block = self.data.block(table)
+        block = with_numbers(self.data.block(table), self.data.packed_columns)
         views = self.row_pass.views(self._inputs(block), self._find(block.runs.keys), False)
         return {view.variant: in_table_order([(block, self._predict(view))]) for view in views}
 

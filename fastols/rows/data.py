@@ -16,6 +16,7 @@ from fastols.io.stacks import is_stack, members_of
 from fastols.kernels.compiler import Ints
 from fastols.rows.blocks import Block
 from fastols.rows.expressions import Evaluator
+from fastols.rows.records import packable
 from fastols.rows.scattered import run_length
 from fastols.thresholds import THRESHOLDS
 
@@ -76,6 +77,11 @@ class Data:
     @cached_property
     def _run_length(self) -> float:
         return run_length(self.scan.table, self.by)
+
+    @cached_property
+    def packed_columns(self) -> list[str]:
+        """The columns to sort as records: those that are read as numbers, as far as roles tell."""
+        return packable(self.scan.schema, {*self.by, *self.wanted.labels}) if self.by else []
 
     def rows_in_subset(self, table: pa.Table) -> Ints | None:
         """The rows of a table that meet the condition, if there is one."""

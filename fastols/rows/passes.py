@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from fastols.io.scans import Scan
 from fastols.rows.blocks import Block
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor, Task
-from fastols.rows.records import Records, packable
+from fastols.rows.records import Records, with_numbers
 from fastols.rows.scattered import (
     Unmade,
     in_whole_runs,
@@ -79,7 +79,7 @@ class Blocks:
         def tasks(turn: _Turn) -> Iterator[Task[Result]]:
             first, records = 0, None
             for (n_rows, make), jobs in zip(turn.blocks, jobs_by_block, strict=False):
-                if not sparing and len(jobs) == 1 and (names := self._packed_columns):
+                if not sparing and len(jobs) == 1 and (names := self.data.packed_columns):
                     if records is None and turn.span is not None and turn.packed:
                         records = Records(turn.span, names, threads)
                     make = partial(_with_numbers, make, names, records, first)
@@ -122,12 +122,6 @@ class Blocks:
             return False
         return any(turn.span is not None for turn in self._kept or self._cut())
 
-    @cached_property
-    def _packed_columns(self) -> list[str]:
-        """The columns that a pass reads as numbers, as far as their roles tell."""
-        others = {*self.data.by, *self.data.wanted.labels}
-        return packable(self.data.scan.schema, others) if self.data.by else []
-
     def _cut(self) -> Iterator[_Turn]:
         scan = self.data.scan
         tables = scan.blocks(self.size, self.data.ordered)
@@ -157,7 +151,7 @@ class Blocks:
             first_row += table.num_rows
 
     def _sorted(self, tables: Iterator[pa.Table], span: int, packing: bool) -> Iterator[_Turn]:
-        scan, width = self.data.scan, len(self._packed_columns)
+        scan, width = self.data.scan, len(self.data.packed_columns)
         packing = packing and width > 0
         size = min(self.size, max(THRESHOLDS.sorted_cells // width, 1)) if packing else self.size
         begun = Scan(scan.schema, lambda _: tables) if scan.table is None else scan
@@ -168,11 +162,5 @@ class Blocks:
 def _with_numbers(
     make: Callable[[], Block], names: Sequence[str], records: Records | None, first: int
 ) -> Block:
-    """A block with some columns in run order: from its span's records, or if it pays from its own."""
-    block = make()
-    if records is None:
-        moved = block.runs.order is not None and block.runs.keys.size > THRESHOLDS.few_runs
-        if not moved or 2 * block.size < len(block.table):
-            return block
-        records, first = Records(block, names, 1), 0
-    return replace(block, ready=records.columns(first, first + block.size))
+    """A block with some columns in run order, from its span's records if there are any."""
+    return with_numbers(make(), names) if records is None else records.serve(make(), first)

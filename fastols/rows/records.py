@@ -1,17 +1,18 @@
 """A table's numbers, stored row by row, so that they are quick to put in another order."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
 from fastols.io.arrays import contiguous, new_array
-from fastols.kernels.compiler import Floats
 from fastols.kernels.records import PACKED_ROWS, invert, pack, unpack
 from fastols.kernels.simd.vectors import LANES
 from fastols.kernels.threads import over_ranges
 from fastols.rows.blocks import Block
 from fastols.rows.doubles import WIDENED, as_widened
+from fastols.thresholds import THRESHOLDS
 
 
 def packable(schema: pa.Schema, skipped: Collection[str]) -> list[str]:
@@ -42,9 +43,16 @@ class Records:
 
         over_ranges(work, n_rows, len(names), threads)
 
-    def columns(self, start: int, stop: int) -> dict[str, Floats]:
-        """A range of the rows."""
-        size = stop - start
-        columns = new_array((len(self.names), size + -size % LANES))
-        unpack(self.values[start:stop], columns)
-        return dict(zip(self.names, columns[:, :size], strict=True))
+    def serve(self, block: Block, first: int) -> Block:
+        """A block of its rows from the ``first`` on, with these columns ready."""
+        columns = new_array((len(self.names), block.size + -block.size % LANES))
+        unpack(self.values[first : first + block.size], columns)
+        return replace(block, ready=dict(zip(self.names, columns[:, : block.size], strict=True)))
+
+
+def with_numbers(block: Block, names: Sequence[str]) -> Block:
+    """A block with some ``packable`` columns ready, if sorting moved its rows far."""
+    moved = block.runs.order is not None and block.runs.keys.size > THRESHOLDS.few_runs
+    if not names or not moved or 2 * block.size < len(block.table):
+        return block
+    return Records(block, names, 1).serve(block, 0)
