@@ -38,6 +38,7 @@ EXERCISES: list[Callable[[], object]] = [
     lambda: ols("y ~ x + near_x", _ROWS).with_rows(_ROWS, "again"),
     lambda: ols("y ~ ns(x, df=2)", _ROWS, vcov="newey-west:1"),
     lambda: ols("y ~ X", _WIDE),
+    lambda: ols("y ~ x + z", _RING, by="b"),
     lambda: ols(["y ~ x | a + b", "y ~ x + a | a"], _RING, vcov=Cluster("t")),
     lambda: ols("y ~ x | a", _RING).augment(),
     lambda: ols("y ~ x", _ROWS, by="g").score(_ROWS),
