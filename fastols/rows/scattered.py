@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.io.arrays import contiguous
+from fastols.io.columns import table_of
 from fastols.io.scans import Scan
 from fastols.kernels.threads import ordered_map
 from fastols.rows.blocks import Block
@@ -62,11 +63,17 @@ def sorted_spans(
     def spans() -> Iterator[tuple[pa.Table, int]]:
         first_row = 0
         for table in scan.blocks(span):
-            yield pa.table(list(map(contiguous, table.columns)), table.column_names), first_row
+            yield _in_one_chunk(table), first_row
             first_row += table.num_rows
 
     threads, ahead = (1, 0) if is_copied(scan) else (threads, threads)
     return ordered_map(lambda task: block_of(*task), spans(), threads, ahead)
+
+
+def _in_one_chunk(table: pa.Table) -> pa.Table:
+    """The fields keep their metadata, which tells periods, UUIDs and unranked labels from text."""
+    pairs = zip(table.schema, map(contiguous, table.columns), strict=True)
+    return table_of([(field.with_type(values.type), values) for field, values in pairs])
 
 
 def in_whole_runs(whole: Block, size: int) -> list[Unmade]:
