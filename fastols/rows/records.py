@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fastols.io.arrays import contiguous, new_array
+from fastols.io.arrays import contiguous, new_array, plain
 from fastols.kernels.records import PACKED_ROWS, invert, pack, unpack
 from fastols.kernels.simd.vectors import LANES
 from fastols.kernels.threads import over_ranges
@@ -26,7 +26,7 @@ class Records:
 
     def __init__(self, block: Block, names: Sequence[str], threads: int) -> None:
         self.names, self.values = names, new_array((block.size + 1, len(names)))
-        arrays = [contiguous(block.table.column(name)) for name in names]
+        arrays = [plain(contiguous(block.table.column(name))) for name in names]
         columns, n_rows = np.array(list(map(as_widened, arrays))), len(block.table)
         places, rows = (
             new_array(n_rows + PACKED_ROWS, np.int32),
