@@ -41,7 +41,7 @@ def _end_to_end(many: Sequence[Keys]) -> tuple[Keys, list[Ints]] | None:
         len(keys.columns) == 1 and keys.size and is_ascending(keys.columns) for keys in many
     ):
         return None
-    ends = np.array([np.take(integers_of(keys.columns[0]), [0, -1]) for keys in many])
+    ends = np.array([np.asarray(integers_of(keys.columns[0]))[[0, -1]] for keys in many])
     if (ends[1:, 0] < ends[:-1, 1]).any():
         return None
     repeats = [0, *(ends[1:, 0] == ends[:-1, 1]).tolist()]

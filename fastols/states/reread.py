@@ -60,8 +60,8 @@ class Visit:
 
 
 def _checksum(models: Ints, digests: Floats) -> int:
-    flat = (np.require(one, requirements="CW").ravel() for one in (models, digests))
-    return sum_digests(*flat)
+    flat = np.require(models, None, ("C", "W")), np.require(digests, None, ("C", "W"))
+    return sum_digests(flat[0].ravel(), flat[1].ravel())
 
 
 def reread(
