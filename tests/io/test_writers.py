@@ -7,6 +7,7 @@ import shutil
 import traceback
 
 import duckdb
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,7 @@ from fastols import DataError
 from fastols.cli import app
 from fastols.io.locations import locate, naming, shown
 from fastols.io.writers import replacing, write_table
+from tests.support import assert_tables_close
 
 ROWS = pa.table({"x": [0.0, 1, 2, 3], "y": [1.0, 4, 3, 8]})
 KEY, SECRET = "DUMMYKEY", "dummy%2Fsecret"
@@ -153,6 +155,19 @@ def test_models_and_tables_go_to_uris(s3):
     assert pq.read_table(path, filesystem=system) == expected
     assert fastols.load(s3("job/model")).tidy() == expected
     assert objects_in(s3("job")) == ["model", "rows.csv", "tidy.parquet"]
+
+
+@pytest.mark.parametrize(("bytes_a_fetch", "most"), [(2**26, 3), (2**21, 8)])
+def test_remote_parquet_takes_few_requests(s3, caplog, monkeypatch, bytes_a_fetch, most):
+    table = pa.table(dict(zip("xzy", np.random.default_rng(0).random((3, 300_000)), strict=True)))
+    system, path = locate(s3("large/rows.parquet"))
+    pq.write_table(table, path, filesystem=system, row_group_size=50_000, use_dictionary=False)
+    monkeypatch.setattr("fastols.io.files._BYTES_A_FETCH", bytes_a_fetch)
+    caplog.clear()
+    with caplog.at_level("INFO", "werkzeug"):
+        fit = fastols.ols("y ~ x + z", s3("large/rows.parquet"))
+    assert 0 < sum("GET " in line for line in caplog.messages) <= most
+    assert_tables_close(fit.tidy(), fastols.ols("y ~ x + z", table).tidy())
 
 
 def test_data_at_a_uri_is_not_replaced(s3):
