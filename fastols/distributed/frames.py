@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.pandas.types import from_arrow_type
@@ -21,6 +22,8 @@ from fastols.io.arrays import canonical, contiguous, is_text, plain_type
 from fastols.io.scans import Scan, Wanted
 from fastols.rows.data import Data
 from fastols.rows.levels import arrange_levels
+
+SUMMARY = "summary"  # Null but in the rows that ``summarised`` adds.
 
 
 class Frame(Part):
@@ -111,10 +114,31 @@ def run(frame: DataFrame, task: Callable[[Tables], Tables]) -> DataFrame:
     return frame.mapInArrow(on_partition, types.StructType(fields)).toDF(*first.names)
 
 
+def summarised(frame: DataFrame, summarise: Callable[[Tables], bytes]) -> DataFrame:
+    """Add to each partition a row with only a ``SUMMARY``, which the next shuffle sends everywhere.
+
+    A subquery would need no such shuffle, but adaptive execution reuses nothing that is made from
+    a cached frame, so it would compute ``frame`` again.
+    """
+    fields = [types.StructField(field.name, field.dataType) for field in frame.schema]
+    schema = types.StructType([*fields, types.StructField(SUMMARY, types.BinaryType())])
+    names = schema.names
+
+    def on_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if not (held := list(batches)):
+            return
+        for batch in held:
+            yield pa.record_batch([*batch.columns, pa.nulls(len(batch), pa.binary())], names)
+        blanks = [pa.nulls(1, kind) for kind in held[0].schema.types]
+        yield pa.record_batch([*blanks, pa.array([summarise(map(pa.table, held))])], names)
+
+    return frame.mapInArrow(on_partition, schema)
+
+
 def by_group(frame: DataFrame, n_keys: int) -> DataFrame:
     """Bring together the rows whose first columns are equal as keys."""
-    routes = [_route(field, field.dataType) for field in frame.schema.fields[:n_keys]]
-    return frame.repartition(*routes or [1])
+    fields = frame.schema.fields[:n_keys]
+    return _shuffled(frame, [_route(field, field.dataType) for field in fields])
 
 
 def beside(pieces: DataFrame, rows: DataFrame, keys: Sequence[str]) -> DataFrame:
@@ -131,7 +155,39 @@ def beside(pieces: DataFrame, rows: DataFrame, keys: Sequence[str]) -> DataFrame
         for frame, own in zip((rows, pieces), fields, strict=True)
     )
     both = new.unionByName(old, allowMissingColumns=True)
-    return both.repartition(*names).drop(*names) if keys else both.repartition(1)
+    return _shuffled(both, list(map(functions.col, names))).drop(*names)
+
+
+def _shuffled(frame: DataFrame, routes: Sequence[Column]) -> DataFrame:
+    """Bring together the rows with equal routes, and with them a copy of every ``SUMMARY``."""
+    if not routes or SUMMARY not in frame.columns:
+        return frame.repartition(*routes or [1])
+    count = int(str(frame.sparkSession.conf.get("spark.sql.shuffle.partitions")))
+    every = functions.expr(f"array({', '.join(map(str, addresses(count)))})")
+    own = functions.slice(every, functions.pmod(functions.hash(*routes), count) + 1, 1)
+    chosen = functions.when(functions.isnull(SUMMARY), own).otherwise(every)
+    addressed = frame.withColumn("address", functions.explode(chosen))
+    return addressed.repartition("address").drop("address")
+
+
+def addresses(count: int) -> list[int]:
+    """An integer that Spark's hash sends to each of ``count`` partitions.
+
+    Any integers would give the same answers, but consecutive ones leave a third of them empty.
+    """
+    partitions = _murmur3(np.arange(32 * count, dtype=np.uint32)) % count
+    _, firsts = np.unique(partitions, return_index=True)
+    return np.resize(firsts, count).tolist()
+
+
+def _murmur3(values: np.ndarray) -> np.ndarray:
+    """Spark's ``hash`` of 32-bit integers."""
+    mixed = values * 0xCC9E2D51
+    mixed = ((mixed << 15 | mixed >> 17) * 0x1B873593) ^ 42
+    mixed = ((mixed << 13 | mixed >> 19) * 5 + 0xE6546B64) ^ 4
+    mixed = (mixed ^ mixed >> 16) * 0x85EBCA6B
+    mixed = (mixed ^ mixed >> 13) * 0xC2B2AE35
+    return (mixed ^ mixed >> 16).view(np.int32)
 
 
 def _common_type(name: str, new: types.StructField, old: types.StructField) -> types.DataType:

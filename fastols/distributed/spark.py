@@ -13,8 +13,15 @@ from pyspark.sql import DataFrame, functions
 from fastols.api import penalised, regression, windows
 from fastols.api.fit import Fit, Names
 from fastols.api.options import check_tables
-from fastols.distributed.frames import Frame, beside, by_group, quietly, run
-from fastols.distributed.tasks import Question, RowTasks, StateTasks, pickled, states_are_enough
+from fastols.distributed.frames import SUMMARY, Frame, beside, by_group, quietly, run, summarised
+from fastols.distributed.tasks import (
+    Question,
+    RowTasks,
+    StateTasks,
+    may_share_baselines,
+    pickled,
+    states_are_enough,
+)
 from fastols.errors import DataError
 from fastols.estimators.moderated import Moderated
 from fastols.estimators.robust import NeweyWest
@@ -22,9 +29,10 @@ from fastols.estimators.windows import Windows
 from fastols.formula.names import Names as ColumnNames
 from fastols.inference.coefficients import Statistic
 from fastols.inference.scales import Scale
+from fastols.results.keyed import as_list
 
 Formulas = str | Sequence[str]
-Route = tuple[StateTasks | RowTasks, DataFrame]  # Some tasks, and their pieces shuffled by group.
+Route = tuple[StateTasks | RowTasks, DataFrame]  # Some tasks, and their pieces.
 _PLACE = "place"  # A piece's place in its frame, so that the order of a shuffle changes no result.
 
 
@@ -78,7 +86,7 @@ class _Plan:
 
     def _states(self) -> Route:
         tasks = StateTasks(self.spec)
-        return tasks, self._shuffled(run(self.frame.select(self.spec.schema.names), tasks.reduce))
+        return tasks, _placed(run(self.frame.select(self.spec.schema.names), tasks.reduce))
 
     def rows(self, keep: Names) -> Route:
         """The tasks that fit whole groups of rows, and those rows with any further columns."""
@@ -89,45 +97,55 @@ class _Plan:
             )
         names = self.columns(keep)
         tasks = RowTasks(self.spec, self.frame.schema_of(names), self.call)
-        return tasks, self._shuffled(self.frame.select(names))
+        return tasks, _placed(self.frame.select(names))
 
     def columns(self, keep: Names) -> list[str]:
         """Those that the fit reads, with the keys first; and then some more."""
         kept = ColumnNames(self.frame.names).find_all(keep)
         return list(dict.fromkeys([*self.spec.schema.names, *kept]))
 
-    def _shuffled(self, pieces: DataFrame) -> DataFrame:
-        placed = pieces.withColumn(_PLACE, functions.monotonically_increasing_id())
-        return by_group(placed, len(self.spec.by))
-
     def answer(
         self,
         question: Question,
         route: Route | None = None,
         further: tuple[Frame, Sequence[str]] | None = None,
+        baselines: bool = True,
     ) -> DataFrame:
-        """A question's table. It may take another ``route``, or some columns of ``further`` rows."""
-        tasks, pieces = route or (self.tasks, self.pieces)
-        # This branch reads the same shuffle, and tells each partition what only all of them show.
-        baselines = run(run(pieces, tasks.pool).repartition(1), tasks.baselines)
-        mixed, schema = pieces, pa.schema([])
-        if further is not None:
+        """A question's table. It may take another ``route``, or some columns of ``further`` rows.
+
+        One that depends on ``baselines`` costs a shuffle more, which gives each task all the pools.
+        """
+        (tasks, pieces), keys = route or (self.tasks, self.pieces), self.spec.by
+        if baselines and may_share_baselines(self.spec):
+            pieces = summarised(by_group(pieces, len(keys)), tasks.pool)
+        if further is None:
+            mixed, schema = by_group(pieces, len(keys)), pa.schema([])
+        else:
             frame, names = further
-            mixed = beside(pieces, frame.select(names), self.spec.by)
-            schema = frame.schema_of(names)
-        mixed = mixed.sortWithinPartitions(functions.asc_nulls_last(_PLACE))
-        mixed = mixed.withColumn("baselines", baselines.scalar())
-        return run(mixed, partial(tasks.answer, question, schema))
+            mixed, schema = beside(pieces, frame.select(names), keys), frame.schema_of(names)
+        return run(_in_order(mixed), partial(tasks.answer, question, schema))
 
 
-def _model_table(method: Callable[..., Any]) -> Callable[..., DataFrame]:
-    """The method that gives a table of ``Fit`` as a lazy frame."""
+def _placed(pieces: DataFrame) -> DataFrame:
+    return pieces.withColumn(_PLACE, functions.monotonically_increasing_id())
+
+
+def _in_order(mixed: DataFrame) -> DataFrame:
+    """Each partition as ``Tasks.answer`` reads it: any pools, the pieces, and any further rows."""
+    place = functions.asc_nulls_last(_PLACE)
+    if SUMMARY in mixed.columns:
+        return mixed.sortWithinPartitions(functions.isnull(SUMMARY), place)
+    return mixed.sortWithinPartitions(place).withColumn(SUMMARY, functions.lit(None).cast("binary"))
+
+
+def _model_table(method: Callable[..., Any], baselines: bool = True) -> Callable[..., DataFrame]:
+    """The method that gives a table of ``Fit`` as a lazy frame. It may depend on ``baselines``."""
 
     def table(self: "SparkFit", *arguments: Any, **options: Any) -> DataFrame:
         given = inspect.signature(method).bind(self, *arguments, **options).arguments
         if given.get("adjust") and method.__name__ != "contrasts":
             raise DataError("adjust= works across all the models. Call collect() first.")
-        return self._answer(lambda fit, _: method(fit, *arguments, **options))
+        return self._answer(lambda fit, _: method(fit, *arguments, **options), baselines=baselines)
 
     return update_wrapper(table, method, assigned=("__name__", "__doc__"))
 
@@ -145,12 +163,12 @@ class SparkFit:
 
     coef = _model_table(Fit.coef)
     tidy = _model_table(Fit.tidy)
-    glance = _model_table(Fit.glance)
+    glance = _model_table(Fit.glance, baselines=False)
     cov = _model_table(Fit.cov)
-    anova = _model_table(Fit.anova)
-    means = _model_table(Fit.means)
-    contrasts = _model_table(Fit.contrasts)
-    vif = _model_table(Fit.vif)
+    anova = _model_table(Fit.anova, baselines=False)
+    means = _model_table(Fit.means, baselines=False)
+    contrasts = _model_table(Fit.contrasts, baselines=False)
+    vif = _model_table(Fit.vif, baselines=False)
     wald_test = _model_table(Fit.wald_test)
     lines = _model_table(Fit.lines)
     vertex = _model_table(Fit.vertex)
@@ -160,7 +178,9 @@ class SparkFit:
 
     def diagnose(self) -> DataFrame:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
-        return self._answer(lambda fit, _: fit.diagnose(), route=self._plan.rows([]))
+        return self._answer(
+            lambda fit, _: fit.diagnose(), route=self._plan.rows([]), baselines=False
+        )
 
     def augment(self, columns: Names = None, keep: Names = None) -> DataFrame:
         """A row for each input row. These are shuffled, so ``keep`` the columns that identify them."""
@@ -170,9 +190,10 @@ class SparkFit:
         def question(fit: Fit, _: Any) -> pa.RecordBatchReader:
             return fit.augment_batches(columns, keep)
 
+        baselines = "dfbetas" in as_list(columns)
         if isinstance(plan.tasks, RowTasks):
-            return self._answer(question, route=plan.rows(keep))
-        return self._answer(question, further=(plan.frame, plan.columns(keep)))
+            return self._answer(question, route=plan.rows(keep), baselines=baselines)
+        return self._answer(question, further=(plan.frame, plan.columns(keep)), baselines=baselines)
 
     def predict(self, new: DataFrame, *arguments: Any, **options: Any) -> DataFrame:
         """``Fit.predict`` for a Spark frame's rows. These are shuffled, so ``keep`` what identifies them."""
@@ -181,11 +202,14 @@ class SparkFit:
         return self._answer(
             lambda fit, rows: fit.predict_batches(rows, *arguments, **options),
             further=self._new_rows(new, given.get("keep")),
+            baselines=False,
         )
 
     def score(self, new: DataFrame, scale: Scale = "model") -> DataFrame:
         """A row for each model: the errors of its predictions on a Spark frame's rows."""
-        return self._answer(lambda fit, rows: fit.score(rows, scale), further=self._new_rows(new))
+        return self._answer(
+            lambda fit, rows: fit.score(rows, scale), further=self._new_rows(new), baselines=False
+        )
 
     def _new_rows(self, new: DataFrame, keep: Names = None) -> tuple[Frame, list[str]]:
         """A frame, and those of its columns that the models may use, with the keys first."""
@@ -207,7 +231,8 @@ class SparkFit:
         """All the models on the driver, as a Fit with no rows. It gives Arrow tables, or ``tables``."""
         plan, tasks = self._plan, self._plan.tasks
         if isinstance(tasks, StateTasks):
-            states = run(plan.pieces.sortWithinPartitions(_PLACE), tasks.merge).toArrow()
+            pieces = by_group(plan.pieces, len(plan.spec.by))
+            states = run(pieces.sortWithinPartitions(_PLACE), tasks.merge).toArrow()
             catalogue = tasks.fit([states], None)._catalogue
         else:
             with quietly():
@@ -232,7 +257,7 @@ class SparkRollingFit:
 
     def glance(self) -> DataFrame:
         """Each window's status, counts and statistics of fit."""
-        return self._plan.answer(lambda fit, _: fit.glance())
+        return self._plan.answer(lambda fit, _: fit.glance(), baselines=False)
 
     def tidy(self, level: float = 0.95, terms: Names = None) -> DataFrame:
         """A row for each input row and coefficient. There is no ``row``, as a frame has no positions."""
@@ -240,4 +265,6 @@ class SparkRollingFit:
 
     def augment(self, keep: Names = None) -> DataFrame:
         """Each row's ``fitted`` and ``resid`` under its own window's model. ``keep`` copies columns."""
-        return self._plan.answer(lambda fit, _: fit.augment(keep), self._plan.rows(keep))
+        return self._plan.answer(
+            lambda fit, _: fit.augment(keep), self._plan.rows(keep), baselines=False
+        )

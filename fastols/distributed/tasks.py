@@ -6,7 +6,7 @@ Each task gives at least one table, even for no rows, from which the driver lear
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -46,6 +46,12 @@ def states_are_enough(spec: Spec) -> bool:
     return isinstance(spec.estimator, Subsets) or spec.refusal("merge") is None
 
 
+def may_share_baselines(spec: Spec) -> bool:
+    """Whether other partitions may decide a group's baselines, which takes a set of two columns."""
+    widths = (len(model.coefficients) - model.formula.intercept for model in spec.models)
+    return bool(spec.by) and max(widths) > 1
+
+
 @dataclass(frozen=True)
 class Tasks(ABC):
     """The tasks of a spec that has its ``models``. A table of pieces starts with the keys."""
@@ -60,53 +66,45 @@ class Tasks(ABC):
     def fit(self, pieces: Tables, rows: Source | None) -> Any:
         """The fit of some whole groups. States may come with their ``rows``."""
 
-    def pool(self, pieces: Tables) -> Tables:
-        """One row, with the state of all of some whole groups."""
+    def pool(self, pieces: Tables) -> bytes:
+        """The state of all of some whole groups, which only this job's ``answer`` reads."""
         keys, states = self.states(pieces)
         pairs = zip(self.spec.models, states, strict=True)
         pooled = [pool_states(Family(keys, [model], own), model) for model, own in pairs]
-        yield _packed(self.spec, Reduced(Keys([], 1), pooled))
-
-    def baselines(self, pools: Tables) -> Tables:
-        """One value: the places of the 0/1 columns that are baselines, given every partition's pool."""
-        spec = replace(self.spec, by=())
-        keys, states = _merged(spec, pools)
-        pairs = zip(spec.models, states, strict=True) if keys.size else ()
-        with np.errstate(all="ignore"):
-            flags = [find_baselines(model, own, spec.threads).ravel() for model, own in pairs]
-        places = np.flatnonzero(np.concatenate([[], *flags])).astype("<i4")
-        yield pa.table([pa.array([places.tobytes()])], numbered(1))
+        return pickle.dumps(_packed(self.spec, Reduced(Keys([], 1), pooled)))
 
     def answer(self, question: Question, schema: pa.Schema, mixed: Tables) -> Tables:
         """A question's table, for the groups of a partition.
 
-        ``mixed`` has a row for each piece, and then any further rows, which are streamed. Its columns
-        are ``schema``'s, for those rows; the pieces'; a place, null but for a piece; and the baselines.
+        ``mixed`` has a row for each pool, if any; for each piece; and then any further rows, which
+        are streamed. Its columns are ``schema``'s, for those rows; the pieces'; a place, null but
+        for a piece; and a pool.
         """
-        tables, pieces, tasks = iter(mixed), list[pa.Table](), self
-        for table in (table for table in tables if table.num_rows):
-            if not pieces:
-                tasks = self._knowing(table.columns[-1][0].as_py())
-            n_pieces = table.num_rows - table.columns[-2].null_count
-            pieces.append(
-                table.slice(0, n_pieces).select(range(len(schema), table.num_columns - 2))
-            )
-            if n_pieces < table.num_rows:
-                tables = chain([table.slice(n_pieces)], tables)
+        tables, pieces, pools = iter(mixed), list[pa.Table](), set[bytes]()
+        for table in tables:
+            n_pieces, n_pools = (len(one) - one.null_count for one in table.columns[-2:])
+            pools.update(table.columns[-1][:n_pools].to_pylist())
+            if n_pieces:
+                own = table.slice(n_pools, n_pieces)
+                pieces.append(own.select(range(len(schema), table.num_columns - 2)))
+            if n_pools + n_pieces < table.num_rows:
+                tables = chain([table.slice(n_pools + n_pieces)], tables)
                 break
+        tasks = self._knowing(pools) if pools and pieces else self
         rows = Streamed(tables, schema)
         found = question(tasks.fit(pieces, rows), rows.reader())
         return [found] if isinstance(found, pa.Table) else _tables_of(found)
 
-    def _knowing(self, baselines: bytes) -> "Tasks":
-        """The same tasks, with the value that ``baselines`` gave."""
-        places, models = np.frombuffer(baselines, "<i4"), []
-        for model in self.spec.models:
-            shape = model.design.n_variants, len(model.coefficients)
-            flags = np.isin(np.arange(shape[0] * shape[1]), places)
-            models.append(replace(model, baselines=flags.reshape(shape)))
-            places = places - flags.size
-        return replace(self, spec=replace(self.spec, models=models))
+    def _knowing(self, pools: Collection[bytes]) -> "Tasks":
+        """The same tasks, with the baselines that every partition's pool shows."""
+        spec = self.spec
+        _, states = _merged(replace(spec, by=()), map(pickle.loads, sorted(pools)))
+        with np.errstate(all="ignore"):
+            models = [
+                replace(model, baselines=find_baselines(model, own, spec.threads))
+                for model, own in zip(spec.models, states, strict=True)
+            ]
+        return replace(self, spec=replace(spec, models=models))
 
 
 def _tables_of(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:

@@ -77,6 +77,8 @@ def test_states_give_the_tables_of_the_fit_in_memory(frame):
     assert_same_rows(fit.tidy(0.9), expected.tidy(0.9))
     assert expected.coef()["a"].null_count == 3  # Alone, these groups would take it as a baseline.
     assert_same_rows(fit.augment(keep="id"), expected.augment(keep="id"))
+    options = {"columns": "dfbetas", "keep": "id"}
+    assert_same_rows(fit.augment(**options), expected.augment(**options))
     assert_same_rows(fit.score(frame), expected.score(ROWS))
 
 
@@ -91,8 +93,18 @@ def test_rows_give_the_tables_of_the_fit_in_memory(spark, frame):
     )
 
 
+@pytest.fixture
+def adaptive(spark):
+    """Spark's default, under which nothing that is made from a cached frame is reused."""
+    spark.conf.set("spark.sql.adaptive.enabled", "true")
+    yield
+    spark.conf.set("spark.sql.adaptive.enabled", "false")
+
+
+@pytest.mark.usefixtures("adaptive")
+@pytest.mark.parametrize("cached", [False, True])
 @pytest.mark.parametrize("vcov", ["classical", "HC1"])
-def test_a_table_reads_its_input_once(spark, frame, vcov):
+def test_a_table_reads_its_input_once(spark, frame, vcov, cached):
     n_rows = spark.sparkContext.accumulator(0)
 
     def counted(batches):
@@ -100,9 +112,28 @@ def test_a_table_reads_its_input_once(spark, frame, vcov):
             n_rows.add(len(batch))
             yield batch
 
-    fit = fastols.spark.ols("y ~ x", frame.mapInArrow(counted, frame.schema), by="g", vcov=vcov)
-    assert len(fit.coef().collect()) == 4
+    source = frame if cached else spark.createDataFrame(ROWS)
+    assert source.is_cached == cached
+    source = source.mapInArrow(counted, source.schema)
+    fit, expected = both("ols", "y ~ x + a + almost", source, by="g", vcov=vcov)
+    assert_same_rows(fit.coef(), expected.coef())
     assert n_rows.value == len(ROWS)
+
+
+def test_only_what_baselines_may_change_is_shuffled_twice(frame):
+    def n_shuffles(table):
+        return table._jdf.queryExecution().executedPlan().toString().count("Exchange hash")
+
+    narrow, wide = (fastols.spark.ols(one, frame, by="g") for one in ("y ~ a", "y ~ a + b"))
+    tables = narrow.tidy(), wide.glance(), wide.augment(), wide.predict(frame), wide.tidy()
+    assert list(map(n_shuffles, tables)) == [1, 1, 1, 1, 2]
+
+
+def test_every_partition_has_an_address(spark):
+    from fastols.distributed.frames import addresses
+
+    hashes = ", ".join(f"pmod(hash({address}), 200)" for address in addresses(200))
+    assert spark.sql(f"SELECT array({hashes})").first()[0] == list(range(200))
 
 
 def test_effects_are_absorbed_in_each_group(frame):
@@ -155,14 +186,15 @@ def test_awkward_keys_names_and_types(spark):
     fit = fastols.spark.ols(formula, frame, by=["a.b", "status"])
     expected = fastols.ols(formula, table, by=["a.b", "status"])
     assert len(expected) == 6
+    assert_same_rows(fit.coef(), expected.coef())
     keep = ["id", "tags"]
     assert_same_rows(fit.augment(keep=keep), expected.augment(keep=keep))
 
 
 @pytest.mark.parametrize("options", [{}, {"by": "g", "vcov": "HC1"}])
 def test_an_empty_frame_gives_no_models(frame, options):
-    fit = fastols.spark.ols("y ~ x", frame.limit(0), **options)
-    assert fit.glance().count() == len(fit.collect()) == 0
+    fit = fastols.spark.ols("y ~ x + z", frame.limit(0), **options)
+    assert fit.coef().count() == len(fit.collect()) == 0
 
 
 def test_every_table_has_its_columns_and_nothing_runs_until_one_is_used(frame):

@@ -14,7 +14,13 @@ from hypothesis import strategies as st
 
 import fastols
 from fastols.distributed.partitions import numbered
-from fastols.distributed.tasks import RowTasks, StateTasks, pickled, states_are_enough
+from fastols.distributed.tasks import (
+    RowTasks,
+    StateTasks,
+    may_share_baselines,
+    pickled,
+    states_are_enough,
+)
 from tests.distributed.cases import assert_same_rows, panel
 from tests.support import assert_tables_close, run_python
 
@@ -49,17 +55,16 @@ class Cluster:
         owned = (pa.array(own, pa.int64()) for own in self.partitions)
         return [table.filter(pc.is_in(table.column(0), own)) for own in owned]
 
-    def answer(self, question, new=None):
+    def answer(self, question, new=None, baselines=True):
         new = pa.table({"g": pa.nulls(0, pa.int64())}) if new is None else new
-        pools = [table for own in self.pieces for table in self.tasks.pool([own])]
-        (baselines,) = self.tasks.baselines(pools)
+        pools = pa.table({"pool": [self.tasks.pool([own]) for own in self.pieces] * 2})
         (trial, *_) = self.tasks.answer(question, new.schema, [])
         answers = []
         for pieces, rows in zip(self.pieces, self.shuffled(new), strict=True):
             pieces = pieces.rename_columns(numbered(pieces.num_columns))
             pieces = pieces.append_column("place", pa.array(np.arange(len(pieces))))
-            mixed = pa.concat_tables([new[:0], pieces, rows], promote_options="default")
-            mixed = mixed.append_column("baselines", pa.repeat(baselines[0][0], len(mixed)))
+            parts = [new[:0], pieces[:0], pools if baselines else pools[:0], pieces, rows]
+            mixed = pa.concat_tables(parts, promote_options="default")
             batches = map(pa.table, mixed.to_batches(max_chunksize=25))
             answers += self.tasks.answer(question, new.schema, batches)
         return pa.concat_tables([trial, *answers])
@@ -184,6 +189,31 @@ def test_a_baseline_must_be_one_in_every_partition(function, options, other, is_
     table = Cluster(function, f"y ~ x + a + {other}", **options).check("coef", prefix="")
     first = table.filter(pc.field("g") == 0)
     assert (first["a"].null_count < len(first)) == is_baseline
+
+
+@pytest.mark.parametrize("vcov", ["classical", "HC1"])
+def test_what_shows_no_coefficient_needs_no_pools(vcov):
+    cluster = Cluster(fastols.ols, "y ~ x + f + a + almost", vcov=vcov)
+    alone = partial(cluster.answer, baselines=False)
+    assert alone(lambda fit, _: fit.coef())["a"].null_count < cluster.local.coef()["a"].null_count
+    asks = [methodcaller(name) for name in ("glance", "vif")]
+    asks += [methodcaller("anova", kind) for kind in (2, 3)]
+    asks += [methodcaller(name, "f") for name in ("means", "contrasts")]
+    if isinstance(cluster.tasks, RowTasks):
+        asks += [methodcaller("diagnose"), methodcaller("augment")]
+    for ask in asks:
+        assert_same_rows(alone(lambda fit, _, ask=ask: ask(fit)), ask(cluster.local))
+    new = ROWS.select(["g", "x", "f", "a", "almost", "y"])
+    for ask in (fastols.Fit.score, partial(fastols.Fit.predict, interval="confidence")):
+        assert_same_rows(alone(ask, new), ask(cluster.local, new))
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [("y ~ a", False), ("y ~ 0 + a", False), ("y ~ 0 + a + b", True), (["y ~ a", "y ~ f"], True)],
+)
+def test_one_column_is_no_set(formula, expected):
+    assert may_share_baselines(Cluster(fastols.ols, formula).spec) == expected
 
 
 @pytest.mark.parametrize("formula", ["y ~ scale(x) + f", "y ~ x | firm"])
