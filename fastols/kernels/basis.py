@@ -183,6 +183,9 @@ def _check_dependency(z: Vectors, size: int, model: RowModels, j: int, refitted:
     # The combination was itself fitted, so its error grows with the distance from the data.
     distance = 1.0 / (inverse[0, 0] * inverse[0, 0]) if model.columns[0] < 0 else rows_fitted
     for v in range(size):
-        holds = magnitude(z[PROJECTED, v]) <= 4.0 * noise * (1.0 + sqrt(z[SPREAD, v] * distance))
+        allowed = noise * (1.0 + sqrt(z[SPREAD, v] * distance))
+        for i in range(j + 1):  # The row's own rounding, in columns that were 0 in the fit too.
+            allowed += magnitude(z[i, v] * (inverse[i, j] * model.tolerance[i]))
+        holds = magnitude(z[PROJECTED, v]) <= 4.0 * allowed
         holds |= (z[WEIGHTS, v] != 0.0) & refitted
         z[FIT, v] = where(aliased, where(holds, z[FIT, v], np.nan), z[FIT, v])

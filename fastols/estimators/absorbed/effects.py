@@ -40,7 +40,7 @@ class Effects:
     n_parts: Ints  # As in a ``Census``.
     digest: Ints  # From ``digest_levels``.
 
-    def take(self, models: Ints) -> "Effects":
+    def take(self, models: Ints | slice) -> "Effects":
         """Those of some of the models."""
         return replace(self, **{name: getattr(self, name)[models] for name in BY_MODEL})
 
