@@ -2,8 +2,8 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, TypeGuard
 
 
 class FastolsError(ValueError):
@@ -40,6 +40,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean {shorten(by_lower[nearest[0]])}?"
     listed = ", ".join(map(shorten, list(by_lower.values())[:12]))
     return f"Choose from: {listed}{', …' * (len(by_lower) > 12)}." if listed else "There are none."
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    """Whether an option's value is a real number, which a truth value is not."""
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def check_count(option: str, value: Any, least: int = 1) -> int:

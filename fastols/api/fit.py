@@ -114,7 +114,7 @@ class Fit:
         table = self._catalogue.table_by_ranges(lambda part: model_tables.tidy(part, level, picked))
         if adjust is not None:
             table = model_tables.with_adjusted(table, adjust, len(self))
-        return export(table, self._catalogue.spec.container)
+        return self._exported(table)
 
     def glance(self) -> Table:
         """A row for each model: its status, counts, R², F test, likelihood, AIC and BIC."""
@@ -126,7 +126,7 @@ class Fit:
 
     def effects(self) -> Table:
         """A row for each model and level of the effects after ``|``: its estimate and its rows."""
-        return export(effects_table(self._catalogue), self._catalogue.spec.container)
+        return self._exported(effects_table(self._catalogue))
 
     def _augmenter(self, columns: Names, keep: Names) -> row_tables.Stream:
         usual = row_tables.DEFAULT_COLUMNS
@@ -255,7 +255,7 @@ class Fit:
     def diagnose(self) -> Table:
         """A row for each model: tests of its assumptions, its worst rows, and ``flags``."""
         self._catalogue.spec.require("diagnose")
-        return export(model_tables.diagnose(self._catalogue), self._catalogue.spec.container)
+        return self._exported(model_tables.diagnose(self._catalogue))
 
     def lines(self, x: str) -> Table:
         """The line in ``x`` for each model and level of the factors, with the rest at their means."""
@@ -288,7 +288,7 @@ class Fit:
 
     def pools(self) -> Table:
         """After ``shrink``, each pool's means with their errors, and the groups' spread about them."""
-        return export(pooling.pools(self._catalogue), self._catalogue.spec.container)
+        return self._exported(pooling.pools(self._catalogue))
 
     def with_rows(self, more: Any, batch: str | None = None, decay: float = 1.0) -> "Fit":
         """The Fit of the old rows and ``more``, without reading the old ones. Baselines stay.

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, get_args
 
 from fastols.api.fit import Fit, fit_spec
 from fastols.api.options import By, prepare
-from fastols.errors import DataError, check_count, shorten
+from fastols.errors import DataError, check_count, is_number, shorten
 from fastols.estimators.box import Bounds, read_bounds
 from fastols.estimators.crossvalidated import CrossValidated, Rule
 from fastols.estimators.penalised import Penalised
@@ -80,7 +79,7 @@ def read_penalised(
     penalty: Any, l1_ratio: Any, folds: Any, standardize: Any, unpenalized: Any, bounds: Any
 ) -> Penalised:
     """Check ``lasso``'s own options, and make its estimator."""
-    if not _is_number(l1_ratio) or not 0 <= l1_ratio <= 1:
+    if not is_number(l1_ratio) or not 0 <= l1_ratio <= 1:
         raise DataError(f"l1_ratio must be from 0 (ridge) to 1 (lasso), not {shorten(l1_ratio)}.")
     if isinstance(standardize, str) or standardize not in (True, False):
         raise DataError(f"standardize must be True or False, not {shorten(standardize)}.")
@@ -90,14 +89,10 @@ def read_penalised(
     if isinstance(penalty, str) and penalty in get_args(Rule):
         return CrossValidated(penalty, *options)
     values = as_list(penalty)
-    if not values or not all(_is_number(value) and 0 <= value < math.inf for value in values):
+    if not values or not all(is_number(value) and 0 <= value < math.inf for value in values):
         raise DataError(
             'penalty must be a number, 0 or more; a list of such; "cv"; or "cv_1se". '
             f"It is {shorten(penalty)}."
         )
     listed = tuple(dict.fromkeys(map(float, values)))
-    return Penalised(listed[0] if _is_number(penalty) else listed, *options)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+    return Penalised(listed[0] if is_number(penalty) else listed, *options)

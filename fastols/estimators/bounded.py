@@ -6,7 +6,14 @@ from typing import ClassVar
 import numpy as np
 
 from fastols.estimators.aliasing import combinations
-from fastols.estimators.box import OPTIMAL, Limits, box_of, check_keys, lift_at_means, solve_in_box
+from fastols.estimators.box import (
+    OPTIMAL,
+    Limits,
+    box_of,
+    check_bounds,
+    lift_at_means,
+    solve_in_box,
+)
 from fastols.estimators.estimator import Estimator
 from fastols.estimators.family import Family
 from fastols.estimators.fitted import Fitted
@@ -46,7 +53,7 @@ class Bounded(Estimator):
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
         keys, parts = super().fit(spec, data, executor)
-        check_keys("bounds", (key for key, _, _ in self.bounds), [part.model for part in parts])
+        check_bounds(self.bounds, [part.model for part in parts])
         return keys, parts
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:

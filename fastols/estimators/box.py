@@ -69,6 +69,11 @@ def check_keys(option: str, keys: Iterable[str], models: Sequence[Model]) -> Non
             )
 
 
+def check_bounds(limits: Limits, models: Sequence[Model]) -> None:
+    """Refuse a bound that fits no coefficient of any of the models."""
+    check_keys("bounds", (key for key, _, _ in limits), models)
+
+
 def box_of(limits: Limits, model: Model) -> tuple[Floats, Floats]:
     """Each coefficient's lower and upper bound, in the design's units. Of equal fits, the last wins."""
     p = len(model.coefficients)

@@ -7,12 +7,11 @@ d². No estimate, error or test changes if every factor is multiplied by one num
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from numbers import Real
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from fastols.errors import DataError, shorten
+from fastols.errors import DataError, is_number, shorten
 from fastols.estimators.covariance import CLASSICAL, Covariance
 from fastols.estimators.fitted import Fitted
 from fastols.estimators.ols import Ols
@@ -45,7 +44,7 @@ DECAYED = Decayed()
 
 def check_decay(spec: Spec, decay: object) -> float:
     """The factor that a ``decay`` argument gives, if a fit can take it."""
-    if not isinstance(decay, Real) or isinstance(decay, bool) or not 0 < float(decay) <= 1:
+    if not is_number(decay) or not 0 < float(decay) <= 1:
         raise DataError(f"decay must be above 0 and at most 1, as 0.99 is, not {shorten(decay)}.")
     if decay != 1 and (spec.estimator != Ols() or spec.covariance not in (CLASSICAL, DECAYED)):
         raise DataError(

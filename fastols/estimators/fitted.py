@@ -92,6 +92,11 @@ class Fitted:
         return self.status > NOT_CONVERGED
 
     @property
+    def numbers_with_estimates(self) -> Ints:
+        """Each model's number if it has estimates, and else -1, as the row pass takes them."""
+        return np.where(self.has_estimates, np.arange(self.size), -1)
+
+    @property
     def nobs(self) -> Floats:
         """The number of usable rows."""
         return self.states.nobs
@@ -148,10 +153,20 @@ class Fitted:
         )
 
     @property
+    def kept_effects(self) -> Floats:
+        """The effects of ``detail``, with zeros for the columns that are not kept."""
+        return np.where(self.kept, self.detail.effects, 0.0)
+
+    @property
+    def unmasked_root(self) -> Floats:
+        """The covariance's ``root``, or its default, with the aliased columns. Do not write to it."""
+        return self.detail.inverse if self.root is None else self.root
+
+    @property
     def root_covariance(self) -> Floats:
         """A new array of the covariance's ``root``, with zeros for the columns that are not kept."""
-        kept, root = self.kept, self.detail.inverse if self.root is None else self.root
-        return np.where(kept[:, None, :] & kept[:, :, None], root, 0.0)
+        kept = self.kept
+        return np.where(kept[:, None, :] & kept[:, :, None], self.unmasked_root, 0.0)
 
     @property
     def whitening(self) -> Floats:

@@ -11,6 +11,7 @@ from fastols.estimators.box import (
     OPTIMAL,
     Limits,
     box_of,
+    check_bounds,
     check_keys,
     lift_at_means,
     named,
@@ -27,6 +28,7 @@ from fastols.groups.keys import Keys
 from fastols.kernels.compiler import Floats, Indices, Ints
 from fastols.kernels.objective import Objective
 from fastols.kernels.penalties import DF_MODEL, RESIDUAL, STEEPEST, TOTAL, VIOLATION
+from fastols.kernels.rowpass import INFLUENCE
 from fastols.machine import check_memory
 from fastols.rows.data import Data
 from fastols.rows.executor import Executor
@@ -34,8 +36,7 @@ from fastols.states.states import Triangles
 
 PATH_LENGTH = 100
 _NO_ERRORS = ("anova", "cov", "wald_test", "confidence", "prediction")
-_NO_INFLUENCE = ("leverage", "std_resid", "student_resid", "cooks_d", "dffits", "dfbetas")
-_OF_LEAST_SQUARES = (*_NO_INFLUENCE, "vif", "diagnose")
+_OF_LEAST_SQUARES = (*INFLUENCE, "dfbetas", "vif", "diagnose")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Penalised(Estimator):
     def check_names(self, models: Sequence[Model]) -> None:
         """Refuse an option that names no coefficient of any of a call's models."""
         check_keys("unpenalized", self.unpenalized, models)
-        check_keys("bounds", (key for key, _, _ in self.bounds), models)
+        check_bounds(self.bounds, models)
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
         listed, variants = np.array(self.penalty, float, ndmin=1), model.design.n_variants

@@ -50,9 +50,7 @@ def row_models(fitted: Fitted, maps: Floats | None = None, influence: bool = Fal
         columns=np.array(model.positions),
         moments=states.arrays()["moments"],
         estimate=np.ascontiguousarray(fitted.estimate),
-        inverse=fitted.centred(
-            (fitted.detail.inverse if fitted.root is None else fitted.root).copy()
-        ),
+        inverse=fitted.centred(fitted.unmasked_root.copy()),
         tolerance=np.array(leaving_out(fitted.tolerance, fitted.selection), order="C"),
         scale=scale,
         maps=np.empty((fitted.size, 0, 0)) if maps is None else np.ascontiguousarray(maps),
@@ -146,8 +144,8 @@ class RowPass:
         influence = power is not None or not set(names).isdisjoint(INFLUENCE)
         self.row_models = row_models(fitted, maps, influence)
         self.index = ModelIndex(keys, fitted.group, fitted.variant, fitted.variants)
-        # Each model's number if it has estimates, and else -1; the last item serves no model.
-        self.solved = np.append(np.where(fitted.has_estimates, np.arange(fitted.size), -1), -1)
+        # The last item serves the runs that have no model.
+        self.solved = np.append(fitted.numbers_with_estimates, -1)
 
     def blocks(self, data: Data, executor: Executor, rows_a_group: float | None = None) -> Blocks:
         """Blocks of a size that suits the outputs: in input order, unless given ``rows_a_group``."""

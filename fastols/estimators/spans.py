@@ -1,14 +1,14 @@
 """Read a ``window`` or a ``halflife``, and find the rows that each row's window holds."""
 
 import re
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastols.errors import DataError, shorten
+from fastols.errors import DataError, is_number, shorten
 from fastols.io.arrays import buffer_of, new_array, plain_type, ticks_a_day
 from fastols.io.labels import is_period
 from fastols.kernels.compiler import Ints
@@ -61,7 +61,7 @@ def read_window(window: object) -> Span:
 
 def read_halflife(halflife: object) -> Span:
     """The span that a ``halflife`` argument gives."""
-    if isinstance(halflife, Real) and not isinstance(halflife, bool) and 0 < halflife < _LONGEST:  # type: ignore[operator]
+    if is_number(halflife) and 0 < halflife < _LONGEST:
         return Span(float(halflife), "rows", str(halflife))
     return _read_timed("halflife", halflife)
 

@@ -196,7 +196,7 @@ class Sliding:
         first = int(places[0]) if len(places) else 0
         offsets = places - first
         models = np.full(offsets.max(initial=-1) + 1, -1)
-        models[offsets] = np.where(fitted.has_estimates, np.arange(fitted.size), -1)
+        models[offsets] = fitted.numbers_with_estimates
         names, starts = ["fitted", "resid"], np.arange(len(models) + 1)
         found, _ = evaluate_rows(
             self.rows.since(first),

@@ -54,13 +54,13 @@ def group_rows(columns: Sequence[pa.Array], size: int) -> Runs:
         heads = Keys(columns, size).take(starts[:-1])
         if is_ascending(heads.columns) or np.bincount(_joint_codes(heads.columns)[0]).max() == 1:
             return Runs(Keys(list(map(canonical, heads.columns)), heads.size), starts, None)
-    order, ends = _sorted_by_code(*_joint_codes(columns))
+    order, ends = order_by_code(*_joint_codes(columns))
     starts = ends[np.flatnonzero(np.diff(ends, prepend=-1))]
     heads = Keys(columns, size).take(order[starts[:-1]])
     return Runs(Keys(list(map(canonical, heads.columns)), heads.size), starts, order)
 
 
-def _sorted_by_code(codes: Indices, n_codes: int) -> tuple[Indices, Ints]:
+def order_by_code(codes: Indices, n_codes: int) -> tuple[Indices, Ints]:
     """The rows in order of their codes; and 0, then where each code's end."""
     if len(codes) >= 2**31:
         raise DataError("Cannot sort over 2,147,483,647 rows at once. Split the table by group.")
@@ -71,7 +71,7 @@ def _sorted_by_code(codes: Indices, n_codes: int) -> tuple[Indices, Ints]:
 
 def stable_order(numbers: Ints) -> Ints:
     """``np.argsort(kind="stable")`` for small whole numbers, in linear time."""
-    order, _ = _sorted_by_code(numbers.astype(np.int32), numbers.max(initial=0) + 1)
+    order, _ = order_by_code(numbers.astype(np.int32), numbers.max(initial=0) + 1)
     return order.astype(np.int64)
 
 

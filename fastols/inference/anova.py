@@ -49,7 +49,7 @@ def _solve_some(fitted: Fitted, coefficients: Sequence[int]) -> Solution:
 
 
 def _sequential(fitted: Fitted) -> tuple[Floats, Floats]:
-    squares = np.where(fitted.kept, fitted.detail.effects**2, 0.0)
+    squares = fitted.kept_effects**2
     return fitted.model.sum_by_term(fitted.kept), fitted.model.sum_by_term(squares)
 
 
@@ -102,7 +102,7 @@ def _type_3(fitted: Fitted) -> Iterator[_Hypothesis]:
 
 def _tests(fitted: Fitted, hypotheses: Iterator[_Hypothesis]) -> tuple[Floats, Floats]:
     """The df and the sum of squares of each. With robust errors, that is F·df·scale²."""
-    effects = np.where(fitted.kept, fitted.detail.effects, 0.0)
+    effects = fitted.kept_effects
     df, squares = np.zeros((2, len(fitted.model.terms), fitted.size))
     for place, (loadings, after, testable) in enumerate(hypotheses):
         if loadings.shape[1] == after:

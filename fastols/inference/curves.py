@@ -75,7 +75,7 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     rows = Loader(replace(design, each={})).of_inputs(
         inputs, [0]
     )  # The placeholders are given too.
-    models = np.where(fitted.has_estimates, np.arange(fitted.size), -1)
+    models = fitted.numbers_with_estimates
     found, _ = evaluate_rows(
         rows, runs.starts, models, row_models(fitted, fitted.whitening), ["fitted"], False
     )
@@ -120,10 +120,6 @@ def level_grid(factors: Sequence[Variable], fitted: Fitted) -> np.ndarray:
     )
 
 
-def _effects(fitted: Fitted) -> Floats:
-    return np.where(fitted.kept, fitted.detail.effects, 0.0)[:, None, :]
-
-
 def lines(fitted: Fitted, name: str) -> dict[str, Floats]:
     """The intercept and the slope in a predictor, each (models, combinations of levels)."""
     x, factors = _require_degree(fitted, name, 1, "a straight line"), fitted.model.factors
@@ -134,7 +130,7 @@ def lines(fitted: Fitted, name: str) -> dict[str, Floats]:
     here, there = (evaluate_at(fitted, codes | {x: at}) for at in (middle, middle + step))
     loadings = (there.loadings - here.loadings) / step[:, :, None]
     known = (here.fitted + there.fitted) * 0.0
-    slope = (loadings * _effects(fitted)).sum(axis=2) + known
+    slope = (loadings * fitted.kept_effects[:, None, :]).sum(axis=2) + known
     error = errors_of(fitted, loadings) + known
     return {"intercept": here.fitted - slope * middle, "slope": slope, "slope_std_error": error}
 
@@ -160,7 +156,9 @@ def vertex(fitted: Fitted, name: str) -> dict[str, Floats]:
     points = evaluate_at(fitted, codes | {x: middle + step * np.array([-1.0, 0.0, 1.0])})
     # With t = (x − middle) / step, the curve is a + b·t + c·t².
     loadings = np.array([[-0.5, 0.0, 0.5], [0.5, -1.0, 0.5]]) @ points.loadings
-    b, c = (loadings * _effects(fitted)).sum(axis=2).T + points.fitted.sum(axis=1) * 0.0
+    b, c = (loadings * fitted.kept_effects[:, None, :]).sum(axis=2).T + points.fitted.sum(
+        axis=1
+    ) * 0.0
     flat = np.abs(c) * np.sqrt(fitted.nobs) <= 1e-13 * fitted.explained_norm
     t = np.where(flat, np.nan, -b / (2 * c))
     gradient = (loadings[:, 0] + 2 * t[:, None] * loadings[:, 1]) / (2 * c[:, None])

@@ -63,8 +63,7 @@ class Combiner:
         Columns are measured in their ranges, so that the test has no units.
         """
         fitted, some = self.fitted, self.deficient
-        inverse = fitted.detail.inverse if fitted.root is None else fitted.root
-        zeros = np.where(self.aliased[some, None, :], inverse[some], 0.0)
+        zeros = np.where(self.aliased[some, None, :], fitted.unmasked_root[some], 0.0)
         columns = fitted.model.positions[:-1]
         low, high = (bound[some][:, columns] for bound in (fitted.states.low, fitted.states.high))
         ranges = peaks = np.maximum(-low, high)

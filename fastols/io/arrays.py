@@ -30,6 +30,11 @@ def is_text(kind: pa.DataType) -> bool:
     )
 
 
+def is_view(kind: pa.DataType) -> bool:
+    """Whether a type is text or bytes in the view layout, which few Arrow functions accept."""
+    return pa.types.is_string_view(kind) or pa.types.is_binary_view(kind)
+
+
 def is_ordered(kind: pa.DataType) -> bool:
     """Whether a type is labels with an order of their own."""
     return pa.types.is_dictionary(kind) and kind.ordered
@@ -106,7 +111,7 @@ def contiguous(column: pa.ChunkedArray) -> pa.Array:
             column = column.cast(pa.dictionary(pa.int32(), plain_type(kind), kind.ordered))
         if column.num_chunks > 1 and any(chunk.dictionary.null_count for chunk in column.chunks):
             column = column.cast(plain_type(kind))  # Arrow cannot unify these.
-    elif pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+    elif is_view(kind):
         column = column.cast(plain_type(kind))
     if column.num_chunks == 0:
         return pa.nulls(0, column.type)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from fastols.errors import DataError, shorten
 from fastols.io.arrays import canonical, flags_of, from_numpy, is_text, plain_type, positions_in
@@ -202,3 +203,15 @@ def by_python_type(values: Iterable[Any]) -> list[list[Any]]:
     for value in values:
         lists.setdefault(type(value), []).append(value)
     return list(lists.values())
+
+
+def spell_all(
+    known: Sequence[Known], columns: Iterable[pa.Array], size: int
+) -> tuple[list[pa.Array], NDArray[np.bool_]]:
+    """Columns of ``size`` rows, each spelt as its known values are; and the rows exact in all."""
+    spelt, all_exact = [], np.ones(size, np.bool_)
+    for own, column in zip(known, columns, strict=True):
+        values, exact = own.spell(column)
+        spelt.append(values)
+        all_exact &= exact
+    return spelt, all_exact

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastols.errors import DataError, shorten
-from fastols.io.arrays import plain
+from fastols.io.arrays import is_view, plain
 from fastols.io.columns import as_ordered, from_polars, numeric_in_polars
 from fastols.io.fingerprints import Fingerprint
 from fastols.io.labels import settled, settled_schema
@@ -204,5 +204,4 @@ class Stream(Lazy):
 
 def _copied(column: pa.ChunkedArray) -> pa.Array:
     copy = pa.concat_arrays(column.chunks or [pa.nulls(0, column.type)])
-    is_view = pa.types.is_string_view(copy.type) or pa.types.is_binary_view(copy.type)
-    return plain(copy) if is_view else copy
+    return plain(copy) if is_view(copy.type) else copy

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fastols.io.arrays import from_numpy, from_texts, new_array, plain, plain_type, positions_in
+from fastols.io.arrays import (
+    from_numpy,
+    from_texts,
+    is_view,
+    new_array,
+    plain,
+    plain_type,
+    positions_in,
+)
 from fastols.io.columns import POLARS_DTYPE
 from fastols.io.known import Known
 from fastols.io.labels import PANDAS_DTYPE, in_own_type, own_type
@@ -137,7 +145,7 @@ def output_field(field: pa.Field) -> pa.Field:
     if packed := (field.metadata or {}).get(_GIVEN):
         field = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(packed.decode()))).field(0)
     kind = field.type
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+    if is_view(kind):
         kind = plain_type(kind)
     elif pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
         kind = pa.dictionary(kind.index_type, pa.large_string(), kind.ordered)

@@ -21,12 +21,16 @@ from fastols.kernels.compiler import Flags, Ints
 KeyColumns = Sequence[tuple[pa.Field, pa.Array]]  # In the types that they came in.
 
 
+def is_scalar(value: Any) -> bool:
+    """Whether something is one value, and not a collection of them."""
+    return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
+
+
 def as_list(values: Any) -> list[Any]:
     """One value, or any collection of them, as a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values.to_pylist()
-    single = isinstance(values, str | bytes) or not hasattr(values, "__iter__")
-    return [values] if single else list(values)
+    return [values] if is_scalar(values) else list(values)
 
 
 def input_columns(schema: pa.Schema, table: pa.Table, names: Sequence[str]) -> KeyColumns:

@@ -15,6 +15,7 @@ from fastols.io.arrays import contiguous, from_numpy
 from fastols.io.scans import Wanted
 from fastols.kernels.compiler import Ints
 from fastols.results.catalogue import Catalogue
+from fastols.results.keyed import is_scalar
 from fastols.rows.data import Data
 
 
@@ -49,16 +50,12 @@ def _predictor_columns(fitted: Fitted) -> list[str]:
     return columns_of([*variables, *_chosen(fitted, "predictor", Node("dot"))]) + effects
 
 
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not hasattr(value, "__iter__")
-
-
 def open_new(
     catalogue: Catalogue, new: Any, optional: Sequence[Node], keep: Any = None
 ) -> tuple[Data, list[str]]:
     """New rows, with any of the ``optional`` inputs that they have; and the columns to carry over."""
     spec, parts = catalogue.spec, catalogue.parts
-    if isinstance(new, Mapping) and all(map(_is_scalar, new.values())):
+    if isinstance(new, Mapping) and all(map(is_scalar, new.values())):
         new = {name: [value] for name, value in new.items()}
     predictors = [name for part in parts for name in _predictor_columns(part)]
     source = catalogue.matched(new, [*spec.by, *predictors])

@@ -18,7 +18,7 @@ from fastols.inference.coefficients import unless_noise
 from fastols.inference.distributions import t_quantile
 from fastols.inference.scales import Scale, Transform, find_transform
 from fastols.io.arrays import new_array
-from fastols.io.known import Known
+from fastols.io.known import Known, spell_all
 from fastols.kernels.compiler import Floats, Ints
 from fastols.results.catalogue import Catalogue
 from fastols.results.keyed import as_list
@@ -176,11 +176,7 @@ class Predictor:
 
     def _find(self, keys: Keys) -> Ints:
         """The models of each key, in each variant."""
-        columns, known = [], np.ones(keys.size, np.bool_)
-        for column, own in zip(keys.columns, self.known, strict=True):
-            cast, exact = own.spell(column)
-            columns.append(cast)
-            known &= exact
+        columns, known = spell_all(self.known, keys.columns, keys.size)
         index = self.row_pass.index
         found = index.groups.find(Keys(columns, keys.size))
         found[~known] = -1

@@ -17,6 +17,7 @@ from fastols.formula.functions.entries import Labelled, Spline
 from fastols.formula.syntax import Node
 from fastols.io.arrays import canonical, flags_of, kind_of_type, new_array
 from fastols.io.labels import is_period, own_type, period_starts
+from fastols.io.values import as_printed
 from fastols.kernels.compiler import Flags, Floats
 from fastols.kernels.splines import spline_basis
 from fastols.rows.blocks import Block
@@ -160,8 +161,8 @@ class Evaluator:
         if node.kind == "name":
             coded = canonical(self.block.column(node.value)).dictionary_encode()
             codes, values = self.in_runs(doubles(coded.indices)), coded.dictionary
-            if pa.types.is_float32(values.type):  # As it prints: 0.1, and not 0.10000000149.
-                values = values.cast(pa.string()).cast(pa.float64())
+            if pa.types.is_float32(values.type):
+                values = as_printed(values)
             return Labelled(codes, list(map(level_label, values.to_pylist())))
         if isinstance(found := self.result(node), Labelled):
             return found

@@ -43,6 +43,15 @@ class Loaded(NamedTuple):
         later = self.packed._replace(addresses=self.packed.addresses + 8 * row)
         return self._replace(packed=later)
 
+    def reweighted(self, weights: Floats, in_digest: bool = True) -> "Loaded":
+        """One variant's rows under other weights, which may be left out of their digest."""
+        packed = self.packed._replace(
+            addresses=np.append(self.packed.addresses, [[address_of(weights)]], axis=1),
+            derived_inputs=self.packed.derived_inputs + (not in_digest),
+            weight_input=self.packed.addresses.shape[1],
+        )
+        return Loaded(packed, self.shape, (self.owner, weights))
+
 
 class Loader:
     """Loads blocks under one design.

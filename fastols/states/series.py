@@ -10,7 +10,6 @@ from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Ints
 from fastols.kernels.tiles import new_tile
 from fastols.kernels.windows import COLUMNS, FADE, Sweep, write_records
-from fastols.rows.doubles import address_of
 from fastols.rows.loader import Loaded
 from fastols.states.states import States
 
@@ -128,12 +127,5 @@ class Series:
             factors = self.clock.between(np.arange(edges[0], edges[-1]), ends)
             place = rows.packed.weight_input
             own = 1.0 if place < 0 else self.inputs[place][edges[0] : edges[-1]]
-            rows = _reweighted(rows, own * factors + np.sign(own) * _LEAST_WEIGHT)
+            rows = rows.reweighted(own * factors + np.sign(own) * _LEAST_WEIGHT)
         return kind.of_runs(rows, edges - edges[0])
-
-
-def _reweighted(rows: Loaded, weights: Floats) -> Loaded:
-    """The same rows under other weights."""
-    addresses = np.append(rows.packed.addresses, [[address_of(weights)]], axis=1)
-    packed = rows.packed._replace(addresses=addresses, weight_input=addresses.shape[1] - 1)
-    return Loaded(packed, rows.shape, (rows.owner, weights))

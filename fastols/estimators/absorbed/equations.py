@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastols.groups.runs import order_by_code
 from fastols.io.arrays import new_array
 from fastols.kernels.compiler import Flags, Floats, Indices, Ints
 from fastols.kernels.effects.factor import (
@@ -24,7 +25,6 @@ from fastols.kernels.effects.factor import (
 from fastols.kernels.effects.graph import find_starts
 from fastols.kernels.effects.schur import Links, add_scaled, group_dots, multiply, solve_main
 from fastols.kernels.effects.sweep import FIRST_COLUMN, WEIGHT, add_products, take_means
-from fastols.kernels.keys import sort_by_code
 from fastols.kernels.simd.vectors import LANES, aligned
 from fastols.kernels.threads import map_all, ordered_map
 
@@ -64,13 +64,6 @@ def solve_one(sums: Floats, groups: Indices, n_groups: int, width: int) -> Float
     return explained
 
 
-def sort_rows(codes: Indices, n_levels: int) -> tuple[Ints, Indices]:
-    """Where each level's rows start, and the rows in order of their levels."""
-    starts, order = np.zeros(n_levels + 1, np.int64), new_array(len(codes), np.int32)
-    sort_by_code(codes, starts[1:], order)
-    return starts, order
-
-
 def _new_sparse(capacities: Ints) -> Sparse:
     starts = np.concatenate([[0], capacities.cumsum()])
     sizes, total = np.full(len(capacities), FROZEN, np.int32), int(starts[-1])
@@ -92,7 +85,7 @@ class Equations:
         self.firsts = np.cumsum([0, *sizes[:main], *sizes[main + 1 :]]).tolist()
         self.mains, starts, order = codes[main], new_array(sizes[main] + 1, np.int64), slice(None)
         if not find_starts(self.mains, starts):
-            starts, rows = sort_rows(self.mains, sizes[main])
+            rows, starts = order_by_code(self.mains, sizes[main])
             self.mains = np.arange(sizes[main], dtype=np.int32).repeat(np.diff(starts))
             order = rows.astype(np.int64)  # type: ignore[assignment]
         others = new_array((len(codes) - 1, len(self.mains)), np.int32)
@@ -249,9 +242,11 @@ class Equations:
             find_shares(links, first, stop, shares, diagonal, np.full(n_levels, -1))
 
         diagonal = self._summed(share, n_levels)
-        sorts = ordered_map(lambda codes: sort_rows(codes, n_levels), links.others, self.threads)
+        sorts = ordered_map(
+            lambda codes: order_by_code(codes, n_levels), links.others, self.threads
+        )
         tasks = []
-        for (starts, order), (low, high) in zip(sorts, pairwise(self.firsts), strict=True):
+        for (order, starts), (low, high) in zip(sorts, pairwise(self.firsts), strict=True):
             cuts = np.linspace(low, high, 2 * len(self.pieces) + 1).astype(int).tolist()
             tasks += [(a, starts[a : b + 1], order) for a, b in pairwise(cuts)]
 

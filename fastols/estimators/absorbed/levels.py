@@ -12,7 +12,7 @@ from fastols.groups.index import GroupIndex, number_keys
 from fastols.groups.keys import Keys
 from fastols.groups.runs import code_rows
 from fastols.io.arrays import canonical, contiguous, from_numpy, new_array
-from fastols.io.known import Known
+from fastols.io.known import Known, spell_all
 from fastols.kernels.compiler import Indices, Ints
 from fastols.kernels.effects.graph import renumber
 from fastols.kernels.threads import map_all
@@ -46,11 +46,8 @@ class Levels:
 
     def find(self, block: Block, groups: Ints) -> Indices:
         """The level of each row in run order, or -1, given the group of each run."""
-        columns, known = [], np.ones(block.size, np.bool_)
-        for own in self._known:
-            values, exact = own.spell(block.in_run_order(block.column(own.name)))
-            columns.append(values)
-            known &= exact
+        given = (block.in_run_order(block.column(name)) for name in self.names)
+        columns, known = spell_all(self._known, given, block.size)
         if len(self._index.columns) > len(columns):
             columns.append(from_numpy(block.runs.spread(groups.astype(np.int32))))
         return np.where(known, self._index.find(Keys(columns, block.size)), -1).astype(np.int32)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from fastols.errors import DataError
 from fastols.formula.terms import Formula
+from fastols.kernels.rowpass import INFLUENCE
 
 _NO_INTERCEPT = "A fit with absorbed effects has an intercept for each level, so it has no {}. "
 _OF_ANY = {
@@ -20,15 +21,17 @@ _NEEDS_LEVERAGE = (
 )
 _OF_SEVERAL = {
     name: _NEEDS_LEVERAGE.format(name, "Absorb the largest, and write the others as factor(…).")
-    for name in ("leverage", "std_resid", "student_resid", "cooks_d", "dffits", "dfbetas")
+    for name in (*INFLUENCE, "dfbetas")
 } | {name: _NEEDS_LEVERAGE.format(name, "Use HC1 or a Cluster.") for name in ("HC2", "HC3")}
 
 
 def refusal_of_effects(formulas: Sequence[Formula], feature: str) -> str | None:
     """Why the effects of some formulas rule out a feature, if they do."""
     most = max((len(formula.effects) for formula in formulas), default=0)
-    return (_OF_ANY.get(feature) if most else None) or (
-        _OF_SEVERAL.get(feature) if most > 1 else None
+    if most > 1 and feature in _OF_SEVERAL:
+        return _OF_SEVERAL[feature]
+    return (
+        _OF_ANY.get(feature) if most else None or (_OF_SEVERAL.get(feature) if most > 1 else None)
     )
 
 

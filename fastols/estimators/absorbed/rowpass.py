@@ -89,7 +89,7 @@ class SweptRowPass(RowPass):
                 if self.counted is not None:
                     given = 1.0 if design.weights is None else own[design.weights]
                     counts = self.effects.all_levels(self.counted[sheets[k]], codes)
-                    rows = _with_weights(rows, np.where(counts, given, 0.0))
+                    rows = rows.reweighted(np.where(counts, given, 0.0), in_digest=False)
                 yield _Batch(own, [variant], models[:, [k]], rows, codes, sheets[[k]])
             return
         inputs.offset, variants = self.fitted.model.formula.offset, self.index.variants
@@ -197,13 +197,3 @@ def _with_level_column(models: RowModels, column: int) -> RowModels:
 
 def _of_variants(rows: Loaded, some: slice) -> Loaded:
     return rows._replace(packed=rows.packed._replace(addresses=rows.packed.addresses[some]))
-
-
-def _with_weights(rows: Loaded, weights: Floats) -> Loaded:
-    """One variant's rows under other weights, which are not part of their digest."""
-    packed = rows.packed._replace(
-        addresses=np.append(rows.packed.addresses, [[address_of(weights)]], axis=1),
-        derived_inputs=rows.packed.derived_inputs + 1,
-        weight_input=rows.packed.addresses.shape[1],
-    )
-    return Loaded(packed, rows.shape, (rows, weights))
