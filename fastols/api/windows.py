@@ -167,11 +167,9 @@ class RollingFit:
                 values = column[0] if isinstance(column, Labels | Whole) else column
                 arrays[name][rows] = values.reshape(len(places), template.each)
 
-        wanted = (
-            self._shown
-            if self._shown is None or sliding.positions is None
-            else self._shown[sliding.positions]
-        )
+        wanted = self._shown
+        if wanted is not None and sliding.positions is not None:
+            wanted = wanted[sliding.positions]
         sliding.visit(work, self._spec.executor(), wanted)
         return {name: _like(column, arrays[name]) for name, column in template.columns.items()}
 
@@ -200,9 +198,9 @@ class RollingFit:
         return pa.concat_tables(map_all(piece, starts, self._spec.threads))
 
     def _by_row(self, columns: Mapping[str, Column], kept: KeyColumns = ()) -> Table:
-        index = (
-            self._index if self._index is None or self._shown is None else self._index[self._shown]
-        )
+        index = self._index
+        if index is not None and self._shown is not None:
+            index = index[self._shown]
         return export(self._arrow(columns, kept), self._spec.container, index)
 
     def __len__(self) -> int:
@@ -294,13 +292,13 @@ class RollingFit:
 
     def _heading(self) -> printed.Heading:
         spec, windows = self._spec, cast(Windows, self._spec.estimator)
+        halflife = f", half-life {windows.halflife.text}" if windows.halflife else ""
         return printed.Heading(
             [self._sliding.model.formula.text],
             spec.by,
             self._status_counts(),
             spec.weights,
-            window=windows.window.text
-            + (f", half-life {windows.halflife.text}" if windows.halflife else ""),
+            window=windows.window.text + halflife,
         )
 
     def _preview(self) -> pa.Table:

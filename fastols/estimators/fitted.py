@@ -48,9 +48,7 @@ class Fitted:
     root: Floats | None = None  # By default R⁻¹, which is too large to keep unless it is needed.
 
     selection: Flags | None = None  # The columns that a search chose.
-    hidden: Flags | None = (
-        None  # Estimates that predictions use, but that the rows do not identify.
-    )
+    hidden: Flags | None = None  # Estimates that predictions use, but the rows do not identify.
     held: Flags | None = None  # Estimates that are fixed at a bound, and so have no error.
     lift: Floats | None = None  # The fitted value at the means, less the response's; by default 0.
     effects: Effects | None = None  # Those after '|'. The states are then of the swept columns.

@@ -36,11 +36,10 @@ class Moderated(Covariance):
         df = np.concatenate([part.df_resid for part in parts])
         scale, df_test = _moderate(own, df) if len(df) else (own, df)
         edges = np.cumsum([part.size for part in parts])
+        by_part = zip(parts, np.split(scale, edges), np.split(df_test, edges), strict=False)
         return [
             replace(part, scale=scale, df_test=df, statistics={**part.statistics, "df_test": df})
-            for part, scale, df in zip(
-                parts, np.split(scale, edges), np.split(df_test, edges), strict=False
-            )
+            for part, scale, df in by_part
         ]
 
 

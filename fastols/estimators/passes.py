@@ -198,10 +198,8 @@ def _has_unused_level(
     model_sets: Sequence[Sequence[Model]], states: Sequence[States], addition: Addition | None
 ) -> bool:
     for models, own in zip(model_sets, states, strict=True):
-        design, earlier = (
-            models[0].design,
-            _earlier_levels([one.formula for one in models], addition),
-        )
+        design = models[0].design
+        earlier = _earlier_levels([one.formula for one in models], addition)
         for variable, place in design.level_slices.items():
             used = zip(design.levels[variable], own.seen[:, place].sum(axis=0), strict=True)
             unused = {level for level, seen in used if not seen}

@@ -81,9 +81,8 @@ class Cluster(Sandwich):
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
         ways = [[column] for column in self.columns]
-        meats, counts = zip(
-            *scores.by_cluster(ways + [self.columns] * (len(ways) - 1)), strict=True
-        )
+        both = [self.columns] if len(ways) == 2 else []
+        meats, counts = zip(*scores.by_cluster(ways + both), strict=True)
         meat = meats[0] if len(ways) == 1 else _semidefinite(fitted, meats[0] + meats[1] - meats[2])
         n_clusters = np.column_stack(counts[: len(ways)])
         return _of_clusters(fitted, meat, n_clusters, *scores.sample(self.columns))

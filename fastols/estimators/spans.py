@@ -31,8 +31,10 @@ _NANOSECONDS = {
     "s": 10**9,
     "m": _DAY // 1440,
     "min": _DAY // 1440,
+    "h": _DAY // 24,
+    "d": _DAY,
+    "w": 7 * _DAY,
 }
-_NANOSECONDS |= {"h": _DAY // 24, "d": _DAY, "w": 7 * _DAY}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _LONGEST = 2**63 - 2
 

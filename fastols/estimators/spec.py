@@ -40,9 +40,8 @@ class Spec:
     container: str  # The type of table that results come in.
     threads: int
     progress: bool | None
-    tables: str | None = (
-        None  # The container, if the caller chose it. Predictions then take it too.
-    )
+    # The container, if the caller chose it. Predictions then take it too.
+    tables: str | None = None
     models: Sequence[Model] = ()  # Each formula's, if they come from more rows than these.
 
     @property

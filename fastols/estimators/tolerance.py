@@ -18,10 +18,10 @@ from fastols.rows.blocks import Block
 from fastols.rows.expressions import Evaluator
 from fastols.states.states import States, Triangles
 
-Learnt = Mapping[Node, Floats]  # With a row for each state.
+_LearntByState = Mapping[Node, Floats]  # With a row for each state.
 
 
-def column_tolerance(model: Model, states: States, learnt: Learnt) -> Floats:
+def column_tolerance(model: Model, states: States, learnt: _LearntByState) -> Floats:
     """(models, p + 1): a double's precision, or what a float32 input's rounding leaves of it.
 
     That rounding counts only if the input is in one column. Those of x and x² are not independent,
@@ -42,7 +42,7 @@ def column_tolerance(model: Model, states: States, learnt: Learnt) -> Floats:
 
 
 def with_shared_rounding(
-    model: Model, states: Triangles, learnt: Learnt, tolerance: Floats, threads: int
+    model: Model, states: Triangles, learnt: _LearntByState, tolerance: Floats, threads: int
 ) -> Floats:
     """Count the rounding of an input that is in several columns too, where that is all it adds.
 
@@ -89,7 +89,7 @@ def _extreme(model: Model, states: States, column: Column) -> Floats:
 
 
 def _rounding(
-    model: Model, column: Column, singles: list[Node], states: States, learnt: Learnt
+    model: Model, column: Column, singles: list[Node], states: States, learnt: _LearntByState
 ) -> Floats | float:
     """How far rounding some inputs moves a column, relative to its size, where they are extreme."""
     if column == (Part(singles[0]),):

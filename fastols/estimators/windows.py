@@ -64,10 +64,8 @@ def in_window_order(data: Data, table: pa.Table, order_by: str | None) -> Ordere
         by_time = np.argsort(ticks, kind="stable")
         within = Block.of(table, data.by, by_time if rows is None else rows[by_time]).runs
         both = by_time if within.order is None else by_time[within.order]
-        block, sorted_ticks = (
-            replace(block, runs=within._replace(order=both.astype(np.int32))),
-            ticks[both],
-        )
+        block = replace(block, runs=within._replace(order=both.astype(np.int32)))
+        sorted_ticks = ticks[both]
     return Ordered(block, sorted_ticks, times)
 
 
@@ -128,9 +126,8 @@ class Sliding:
 
         def run(start: int, stop: int) -> None:
             places = np.arange(start, stop)
-            for some in self._between_leaps(
-                places if wanted is None else places[wanted[start:stop]]
-            ):
+            chosen = places if wanted is None else places[wanted[start:stop]]
+            for some in self._between_leaps(chosen):
                 work(some)
 
         edges = pairwise([*range(0, self.size, self.chunk), self.size])

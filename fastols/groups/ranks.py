@@ -51,8 +51,6 @@ def ranks_of(column: pa.Array, categories: pa.Array | None = None) -> Ints:
     words = integers_of(column)
     if words is None:
         return buffer_of(pc.rank(column, tiebreaker="dense"), np.int64).copy()
-    return (
-        (words - np.uint64(2**63)).view(np.int64)
-        if words.dtype == np.uint64
-        else words.astype(np.int64)
-    )
+    if words.dtype == np.uint64:
+        return (words - np.uint64(2**63)).view(np.int64)
+    return words.astype(np.int64)

@@ -154,9 +154,8 @@ def anova(fitted: Fitted, kind: AnovaType) -> SumsOfSquares:
     df = np.where(fitted.has_estimates[:, None], df, np.nan)
     squares = np.where(df > 0, squares, np.nan)
     f = squares / df / fitted.scale[:, None] ** 2
-    p = f_tail(f.ravel(), df.ravel(), fitted.df_test.repeat(len(sources)), fitted.threads).reshape(
-        f.shape
-    )
+    df_test = fitted.df_test.repeat(len(sources))
+    p = f_tail(f.ravel(), df.ravel(), df_test, fitted.threads).reshape(f.shape)
 
     below = {"Residuals": (fitted.df_resid, fitted.residual_norm**2)}
     if fitted.meat is not None:  # Wald tests have no sums of squares. The column of df is whole.

@@ -72,9 +72,8 @@ def evaluate_at(fitted: Fitted, given: Mapping[Input, Floats]) -> Points:
     """Each model's values at the rows of ``inputs_at``."""
     inputs, shape = inputs_at(fitted, given), _shape(fitted, given)
     model, design, runs = fitted.model, fitted.model.design, inputs.block.runs
-    rows = Loader(replace(design, each={})).of_inputs(
-        inputs, [0]
-    )  # The placeholders are given too.
+    # The placeholders are given too.
+    rows = Loader(replace(design, each={})).of_inputs(inputs, [0])
     models = fitted.numbers_with_estimates
     found, _ = evaluate_rows(
         rows, runs.starts, models, row_models(fitted, fitted.whitening), ["fitted"], False
@@ -115,9 +114,8 @@ def level_grid(factors: Sequence[Variable], fitted: Fitted) -> np.ndarray:
     """(combinations, factors): every combination of the factors' codes."""
     sizes = [len(fitted.model.design.levels[factor]) for factor in factors]
     check_memory(math.prod(sizes) * max(fitted.size, 1), 64)
-    return np.array(list(product(*map(range, sizes))), np.int64).reshape(
-        math.prod(sizes), len(factors)
-    )
+    grid = np.array(list(product(*map(range, sizes))), np.int64)
+    return grid.reshape(math.prod(sizes), len(factors))
 
 
 def lines(fitted: Fitted, name: str) -> dict[str, Floats]:
@@ -146,12 +144,10 @@ def vertex(fitted: Fitted, name: str) -> dict[str, Floats]:
                 f"In {shorten(coefficient.term.label)}, each level has a turning point of its own. "
                 "Pass the factor as by= instead."
             )
-    codes: dict[Input, Any] = {
-        factor: (fitted.states.seen[:, model.design.level_slices[factor]].cumsum(axis=1) == 0).sum(
-            axis=1, keepdims=True
-        )
-        for factor in model.factors
-    }
+    codes: dict[Input, Any] = {}
+    for factor in model.factors:
+        seen = fitted.states.seen[:, model.design.level_slices[factor]]
+        codes[factor] = (seen.cumsum(axis=1) == 0).sum(axis=1, keepdims=True)
     middle, step = _middle_and_step(fitted, x)
     points = evaluate_at(fitted, codes | {x: middle + step * np.array([-1.0, 0.0, 1.0])})
     # With t = (x − middle) / step, the curve is a + b·t + c·t².

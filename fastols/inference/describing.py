@@ -114,9 +114,8 @@ def _quantiles(values: Floats, starts: Ints, nobs: Floats) -> Floats:
     for size_class in np.unique(classes):
         similar = np.flatnonzero(classes == size_class)
         width = int(sizes[similar].max())
-        for runs in np.array_split(
-            similar, min(len(similar), -(-len(similar) * width // _SORTED_AT_ONCE))
-        ):
+        n_matrices = min(len(similar), -(-len(similar) * width // _SORTED_AT_ONCE))
+        for runs in np.array_split(similar, n_matrices):
             matrix = _padded(values, starts[runs], sizes[runs], width)
             at = np.maximum(nobs[runs, None] - 1, 0) * list(QUANTILES.values())
             if len(runs) == 1:

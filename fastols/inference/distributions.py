@@ -26,12 +26,8 @@ def f_tail(f: Floats, df1: Floats | float, df2: Floats, threads: int) -> Floats:
             rows = some.start + np.flatnonzero(large)
             tails[rows] = _by_scipy(values[rows], numerator[rows, None], denominator[rows, None])
 
-    over_ranges(
-        compute,
-        len(values),
-        (30 + 100 * bool(len(df2) and df2[0] > MAX_DF_DENOMINATOR)) * max(1, values.shape[1]),
-        threads,
-    )
+    cost = 130 if len(df2) and df2[0] > MAX_DF_DENOMINATOR else 30
+    over_ranges(compute, len(values), cost * max(1, values.shape[1]), threads)
     return tails.reshape(f.shape)
 
 

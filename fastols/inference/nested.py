@@ -16,7 +16,7 @@ class _Spans:
 
     def __init__(self, models: Sequence[Fitted]) -> None:
         self.models, self.holds = models, cache(self._holds)
-        # Where all the columns together are independent, the lists of columns finish_hash it.
+        # Where all the columns together are independent, the lists of columns settle it.
         rank, count = self._rank_together(models, slice(None))
         self.dependent = np.flatnonzero(rank < count)
 
@@ -83,6 +83,5 @@ def nested_tests(models: Sequence[Fitted], threads: int) -> list[dict[str, Float
 
 
 def _gain(before: Fitted, after: Fitted) -> Floats:
-    return (before.residual_norm - after.residual_norm) * (
-        before.residual_norm + after.residual_norm
-    )
+    old, new = before.residual_norm, after.residual_norm
+    return (old - new) * (old + new)

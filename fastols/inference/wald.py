@@ -53,9 +53,8 @@ def wald_test(fitted: Fitted, restrictions: Sequence[Restriction]) -> dict[str, 
 
     A term's restrictions leave out its aliased columns; any other needs all that it names.
     """
-    weights = np.array([one.weights for one in restrictions]).reshape(
-        len(restrictions), fitted.kept.shape[1]
-    )
+    shape = len(restrictions), fitted.kept.shape[1]
+    weights = np.array([one.weights for one in restrictions]).reshape(shape)
     targets = np.array([one.target for one in restrictions])
     scaled = weights * fitted.model.units
     loadings = scaled @ fitted.root_covariance
@@ -83,9 +82,8 @@ def _unknown(fitted: Fitted, term: CodedTerm | None) -> Flags:
     # That a factor's levels do not differ is the same claim from any baseline.
     unknown = np.zeros_like(fitted.kept)
     for factor in set(fitted.model.factors) - term.contrasted:
-        if (
-            hidden := without_baseline(fitted.model, fitted.states, fitted.selection, factor)
-        ) is not None:
+        hidden = without_baseline(fitted.model, fitted.states, fitted.selection, factor)
+        if hidden is not None:
             unknown |= hidden
     if fitted.hidden is not None:  # Columns outside the term were dropped in its favour.
         outside = [one.term != term for one in fitted.model.coefficients]

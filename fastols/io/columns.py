@@ -52,12 +52,11 @@ def table_of(columns: Sequence[tuple[pa.Field, pa.Array | pa.ChunkedArray]]) -> 
 
 def detached(field: pa.Field, values: pa.Array) -> tuple[pa.Field, pa.Array]:
     """A few of a column's values, without their dictionary unless that gives them an order."""
-    values = values if is_ranked(field) else plain(values)
-    kind = (
-        pa.dictionary(pa.int32(), plain_type(values.type), True)
-        if is_ranked(field)
-        else values.type
-    )
+    if is_ranked(field):
+        kind = pa.dictionary(pa.int32(), plain_type(values.type), True)
+    else:
+        values = plain(values)
+        kind = values.type
     return field.with_type(kind), values.cast(kind)
 
 
@@ -143,9 +142,8 @@ def from_polars(columns: Sequence[Any], views: bool = True) -> pa.Table:
     kinds = [type(series.dtype).__name__ for series in columns]
     level = polars.CompatLevel.newest() if views else polars.CompatLevel.oldest()
     try:
-        table = polars.DataFrame(list(map(_exportable, columns, kinds))).to_arrow(
-            compat_level=level
-        )
+        frame = polars.DataFrame(list(map(_exportable, columns, kinds)))
+        table = frame.to_arrow(compat_level=level)
     except pa.ArrowInvalid as error:
         raise DataError(f"A column has a type that Arrow lacks. Cast it. ({error})") from None
     for place, kind in enumerate(kinds):

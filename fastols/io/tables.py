@@ -57,11 +57,8 @@ def to_arrow(column: Column) -> pa.Array:
         return pa.DictionaryArray.from_arrays(indices, from_texts(tuple(column.names)), safe=False)
     if isinstance(column, Whole):
         valid = np.isfinite(column.values)
-        values = (
-            column.values
-            if np.count_nonzero(valid) == valid.size
-            else np.where(valid, column.values, 0)
-        )
+        complete = np.count_nonzero(valid) == valid.size
+        values = column.values if complete else np.where(valid, column.values, 0)
         return from_numpy(_flattened(values, column.dtype), valid.ravel())
     return column
 
@@ -166,9 +163,8 @@ def restore(values: pa.Array, kind: pa.DataType, categories: pa.Array | None = N
     else:
         codes = positions_in(values, categories)
         indices = from_numpy(codes, codes >= 0)
-    fits = len(categories) <= 2 ** (
-        kind.index_type.bit_width - pa.types.is_signed_integer(kind.index_type)
-    )
+    bits = kind.index_type.bit_width - pa.types.is_signed_integer(kind.index_type)
+    fits = len(categories) <= 2**bits
     indices = indices.cast(kind.index_type if fits else pa.int32())
     return pa.DictionaryArray.from_arrays(
         indices, categories.cast(kind.value_type), ordered=kind.ordered
@@ -239,6 +235,6 @@ def _as_pandas(series: Any, column: pa.ChunkedArray, name: str) -> Any:
         dtype = pd.api.types.pandas_dtype(name)
     except TypeError:
         return series
-    return (
-        dtype.__from_arrow__(column) if hasattr(dtype, "__from_arrow__") else series.astype(dtype)
-    )
+    if hasattr(dtype, "__from_arrow__"):
+        return dtype.__from_arrow__(column)
+    return series.astype(dtype)

@@ -46,9 +46,8 @@ def compare_formulas(spec: Spec, data: Data) -> tuple[Catalogue, pa.Table]:
         best = np.fmin.reduce([columns[name] for columns in tables.values()])
         for columns in tables.values():
             columns[f"delta_{name}"] = columns[name] - best
-    for columns, test in zip(
-        tables.values(), nested_tests(list(tables), spec.threads), strict=True
-    ):
+    tests = nested_tests(list(tables), spec.threads)
+    for columns, test in zip(tables.values(), tests, strict=True):
         columns |= {f"test_{name}": values for name, values in test.items()}
         columns["test_df"] = Whole(test["df"])
     catalogue = Catalogue(spec, family.keys, data.scan.categories, list(tables), data.source)

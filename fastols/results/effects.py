@@ -116,10 +116,8 @@ def stored_effects(effects: Effects) -> list[pa.Table]:
     """A table of the models, and one for each effect. What ``filter`` has left out is not in them."""
     groups, group = np.unique(effects.group, return_inverse=True)
     sheets, sheet = np.unique(effects.sheet, return_inverse=True)
-    by_model = {name: getattr(effects, name) for name in BY_MODEL} | {
-        "group": group,
-        "sheet": sheet,
-    }
+    by_model = {name: getattr(effects, name) for name in BY_MODEL}
+    by_model |= {"group": group, "sheet": sheet}
     tables = [pa.table({name: as_lists(values) for name, values in by_model.items()})]
     is_model: Flags = np.zeros((len(groups), len(sheets)), np.bool_)
     is_model[group, sheet] = True

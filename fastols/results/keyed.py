@@ -67,10 +67,8 @@ class Chooser:
         if not isinstance(conditions, Mapping | None):
             matched, used = self._in_table(conditions)
             chosen &= matched
-        for given, values in {
-            **(conditions if isinstance(conditions, Mapping) else {}),
-            **more,
-        }.items():
+        by_key = conditions if isinstance(conditions, Mapping) else {}
+        for given, values in {**by_key, **more}.items():
             if given not in self.names:
                 hint = suggest(str(given), self.names.columns)
                 raise DataError(f"{shorten(given)} is not a key of this fit. {hint}")

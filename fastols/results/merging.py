@@ -57,10 +57,8 @@ def _piece_of(catalogue: Catalogue, decay: float = 1.0) -> _Piece:
     groups = np.flatnonzero(np.bincount(parts[0].group))
     states = []
     for part in parts:
-        design, copies = (
-            part.model.design,
-            part.size // max(1, len(groups) * part.model.design.n_variants),
-        )
+        design = part.model.design
+        copies = part.size // max(1, len(groups) * design.n_variants)
         for node in design.learnt:
             raise DataError(f"Cannot merge: {why_not_learnt(node, 'further rows would change it')}")
         if not np.array_equal(part.group, groups.repeat(copies * design.n_variants)):
@@ -302,9 +300,8 @@ def _merged_model(
                 raise DataError(
                     f"Cannot merge fits in which {shorten(name)} has different types. Cast it alike."
                 )
-    return build_models(
-        [first.formula], kinds, _merged_levels(models, states, categories), weights
-    )[0]
+    levels = _merged_levels(models, states, categories)
+    return build_models([first.formula], kinds, levels, weights)[0]
 
 
 def _merged_levels(

@@ -27,9 +27,8 @@ _RENAMED |= {name: name for name in ("estimate", "unit_error", "learnt")}
 
 def from_version_1(table: pa.Table, footer: Mapping[str, Any]) -> tuple[pa.Table, dict[str, Any]]:
     """The table and the footer that version 2 would have, but for ``hidden``."""
-    selected, robust = (
-        any(one[name] for one in footer["formulas"]) for name in ("selected", "robust")
-    )
+    selected = any(one["selected"] for one in footer["formulas"])
+    robust = any(one["robust"] for one in footer["formulas"])
     lists = {new: table.column(old) for old, new in _RENAMED.items()} | _scalars(table)
     # One list held both the tolerances and, as -1, the columns that a search left out.
     noise = contiguous(table.column("noise"))

@@ -93,9 +93,8 @@ def with_adjusted(table: pa.Table, method: Adjustment, n_models: int) -> pa.Tabl
     terms = contiguous(table.column("term"))
     codes, names = buffer_of(terms.indices, np.int32), terms.dictionary.to_pylist()
     own = np.bincount(codes, minlength=len(names)) == (n_models if n_models > 1 else -1)
-    families = np.where(
-        own | np.array([name == "Intercept" for name in names], bool), np.arange(len(names)) + 1, 0
-    )[codes]
+    own |= np.array([name == "Intercept" for name in names], bool)
+    families = np.where(own, np.arange(len(names)) + 1, 0)[codes]
     for rows in np.split(stable_order(families), np.unique(np.bincount(families).cumsum())):
         adjusted[rows] = adjust_p_values(p[rows], method)
     return _beside_p_value(table, adjusted)
@@ -152,9 +151,8 @@ def chosen_formulas(fitted: Fitted) -> pa.Array:
     if formula.intercept:
         right = pc.if_else(pc.equal(right, ""), "1", pc.utf8_slice_codeunits(right, 3))
     left = f"{formula.response.source} ~ {'' if formula.intercept else '0'}"
-    return _text_where(
-        fitted.has_estimates, pc.binary_join_element_wise(left, right, "")
-    ).dictionary_encode()
+    texts = pc.binary_join_element_wise(left, right, "")
+    return _text_where(fitted.has_estimates, texts).dictionary_encode()
 
 
 def cov(fitted: Fitted) -> Entries:
@@ -255,12 +253,8 @@ def equation(fitted: Fitted, digits: int) -> Entries:
     right = pc.replace_substring_regex(_joined(pieces, fitted.size), r"^ (?:\+|(-)) ", r"\1")
     left: Any = model.formula.response.label
     if "response" in model.formula.each:
-        left = to_arrow(
-            Labels(
-                model.design.choices("response", fitted.variant),
-                model.formula.each_labels["response"],
-            )
-        ).cast(pa.string())
+        choices = model.design.choices("response", fitted.variant)
+        left = to_arrow(Labels(choices, model.formula.each_labels["response"])).cast(pa.string())
     whole = fitted.kept.any(axis=1) & (np.isnan(estimates) != fitted.kept).all(axis=1)
     return Entries(
         {"equation": _text_where(whole, pc.binary_join_element_wise(left, right, " = "))}

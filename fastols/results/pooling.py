@@ -86,10 +86,8 @@ def _check_columns(model: Model, columns: list[int]) -> None:
             f"shrink() pools at least one coefficient and at most {MAX_POOLED}, and that makes "
             f"{len(columns)} in {shorten(model.formula.text)}. Name those to pool in terms."
         )
-    each, learnt = (
-        model.design.each,
-        {one for one in model.design.learnt if not function_of(one).only_shifts},
-    )
+    each = model.design.each
+    learnt = {one for one in model.design.learnt if not function_of(one).only_shifts}
     for coefficient in (model.coefficients[place] for place in columns):
         inputs = (part.input for part in coefficient.column)
         nodes = [one if isinstance(one, Node) else one.expression for one in inputs]

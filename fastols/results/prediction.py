@@ -286,9 +286,8 @@ class Predictor:
             if variable in model.design.levels:
                 codes, first = inputs[variable][rows], model.design.level_slices[variable].start
                 levels = first + np.where(np.isfinite(codes), codes, 0).astype(np.int64)
-                seen = np.isfinite(codes) & (
-                    np.pad(fitted.states.seen, ((0, 0), (0, 1)))[models, levels] > 0
-                )
+                counts = np.pad(fitted.states.seen, ((0, 0), (0, 1)))[models, levels]
+                seen = np.isfinite(codes) & (counts > 0)
                 own[~seen] = np.where(np.isinf(codes[~seen]), INVALID_VALUES, _UNKNOWN_LEVEL)
             else:
                 own[np.isinf(inputs[node][rows])] = INVALID_VALUES

@@ -79,9 +79,8 @@ def _beside(field: pa.Field | None, side: Node, values: Any) -> Any:
         return values
     if family_of(field.type) == "dates" and _UNQUOTED_DATE.fullmatch(side.span.text):
         raise side.span.error("This would be arithmetic. Quote a date, as in '2024-01-31'.")
-    return (
-        np.float32(values).astype(float) if pa.types.is_float32(plain_type(field.type)) else values
-    )
+    is_single = pa.types.is_float32(plain_type(field.type))
+    return np.float32(values).astype(float) if is_single else values
 
 
 def _needs_types(node: Node, kinds: Sequence[pa.DataType]) -> bool:
@@ -136,9 +135,8 @@ def _is_in(column: _Side, wanted: _Side) -> Floats:
 def _alike(column: _Side, other: _Side, in_order: bool) -> tuple[pa.Array, pa.Array]:
     """Two sides as plain values of one family and zone. With ``in_order``, they sort as they mean."""
     sides = column, other
-    if periods := [
-        side.field for side in sides if side.field is not None and is_period(side.field)
-    ]:
+    periods = [side.field for side in sides if side.field is not None and is_period(side.field)]
+    if periods:
         x, y = (_as_time(side, own_type(periods[0])) for side in sides)
     elif in_order and (ranked := next(filter(_has_own_order, sides), None)):
         known = Known(ranked.values.dictionary, ranked.field.name)  # type: ignore[union-attr]

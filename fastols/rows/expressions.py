@@ -40,8 +40,10 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.copysign(magnitude, base) if exponent % 2 else magnitude
 
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {"+": np.add, "-": np.subtract, "*": np.multiply}
-_ARITHMETIC |= {
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
     "/": np.divide,
     "^": _power,
     "%%": np.mod,
@@ -118,10 +120,8 @@ class Evaluator:
         """Where a column of any type, or an expression, is null."""
         if node.kind != "name":
             return np.isnan(self.value(node))
-        missing, order = (
-            flags_of(canonical(self.block.column(node.value)).is_null()),
-            self.block.runs.order,
-        )
+        missing = flags_of(canonical(self.block.column(node.value)).is_null())
+        order = self.block.runs.order
         return missing if order is None else missing[order]
 
     def presence(self, column: Node) -> Floats:

@@ -91,9 +91,8 @@ def distinct_values(
         None if usable else [name for one in sought for name in one.expression.columns()]
     )
     distinct: dict[Variable, pa.Array] = {}
-    for found in Blocks(ungrouped, executor, data.block_size(len(ungrouped.kinds))).map(
-        "Finding levels", work
-    ):
+    blocks = Blocks(ungrouped, executor, data.block_size(len(ungrouped.kinds)))
+    for found in blocks.map("Finding levels", work):
         for factor, values in zip(sought, found, strict=True):
             distinct[factor] = pc.unique(
                 pa.concat_arrays([distinct.get(factor, values[:0]), values])

@@ -97,9 +97,8 @@ class Improver:
 
         totals = Triangles.empty(int(chosen.sum()), shape)
         started = np.zeros(totals.size, np.bool_)
-        for models, piece in self._reread(
-            "Solving by QR", chosen, work, self.states.digest[chosen]
-        ):
+        digests = self.states.digest[chosen]
+        for models, piece in self._reread("Solving by QR", chosen, work, digests):
             totals.merge(piece, models, started)
         return totals
 

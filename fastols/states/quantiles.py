@@ -39,9 +39,9 @@ def quantiles_of(
         return block.runs.keys, [_values_by_variant(block, *pair) for pair in pairs]
 
     data = blocks.data
-    found = list(blocks.map("Finding knots", work)) or [
-        work(data.block(data.scan.schema.empty_table()))
-    ]
+    found = list(blocks.map("Finding knots", work))
+    if not found:
+        found = [work(data.block(data.scan.schema.empty_table()))]
     keys, groups = number_keys([keys for keys, _ in found], data.key_categories)
     group_of_run = np.concatenate(groups)
     order = stable_order(group_of_run)
@@ -78,9 +78,8 @@ def _select(
     pieces: Sequence[_Values], order: Ints, first_piece: Ints, parts: int, threads: int
 ) -> Floats:
     """Each group's quantiles, given the ``order`` that sorts the blocks' runs by group."""
-    addresses = np.concatenate([address_of(one.values) + 8 * one.edges[:-1] for one in pieces])[
-        order
-    ]
+    by_piece = [address_of(one.values) + 8 * one.edges[:-1] for one in pieces]
+    addresses = np.concatenate(by_piece)[order]
     counts = np.concatenate([np.diff(one.edges) for one in pieces])[order]
     sizes = np.diff(np.append(0, counts.cumsum())[first_piece])
     quantiles = np.empty((len(sizes), parts + 1))

@@ -64,10 +64,8 @@ class Effects:
         out = new_array((n_variants, width, int(starts[-1])))
         if (model := models[:, 0].max(initial=-1)) >= 0:  # Otherwise nothing reads them.
             tables = self.by_effect(self.table[self.sheet[model] :])
-            tile, effects = (
-                new_tile(self.table.shape[2] + 1),
-                coded(codes, sheet_addresses(tables, np.arange(n_variants))),
-            )
+            tile = new_tile(self.table.shape[2] + 1)
+            effects = coded(codes, sheet_addresses(tables, np.arange(n_variants)))
             sweep(packed, starts, self.shift[models], effects, out, tile)
         addresses = address_of(out) + out.strides[1] * np.arange(n_variants * width)
         parts, n_parts = np.full((width, 2), -1), packed.first_part[width]

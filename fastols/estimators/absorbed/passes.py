@@ -154,10 +154,8 @@ class Passes:
                 if low < 0:
                     raise changed_rows()
                 if 2 * (high - low) < max(block.size, THRESHOLDS.fewest_block_rows):
-                    own[k], firsts[k] = (
-                        new_array((piece.rows.n_variants, high + 1 - low, stride)),
-                        low,
-                    )
+                    firsts[k] = low
+                    own[k] = new_array((piece.rows.n_variants, high + 1 - low, stride))
                     own[k].fill(0.0)
             of_rows, of_levels = add(piece, own, firsts)
             piece.visit.note(piece.visit.models, of_rows.astype(float))

@@ -66,10 +66,8 @@ def take_census(
 
     n_levels = np.column_stack(list(map(count, range(n_effects))))
     n_parts = np.zeros((n_groups, n_effects, n_effects), np.int64)
-    parts, pairs = (
-        np.zeros((n_effects, len(filled) * (n_effects > 1)), np.int32),
-        [*combinations(range(n_effects), 2)],
-    )
+    parts = np.zeros((n_effects, len(filled) * (n_effects > 1)), np.int32)
+    pairs = list(combinations(range(n_effects), 2))
     for (a, b), found in zip(pairs, ordered_map(label, pairs, threads), strict=True):
         n_a = len(groups[a])
         parts[b, spans[a]], parts[a, spans[b]] = found[:n_a], found[n_a:]

@@ -124,11 +124,8 @@ class SweptRowPass(RowPass):
     def _evaluate(self, batch: _Batch, refitted: bool) -> tuple[dict[str, Floats], Floats]:
         """What ``evaluate_rows`` gives for the swept rows, by variant; and (runs, variants) digests."""
         starts, models = batch.inputs.block.runs.starts, self.row_models
-        (n_runs, n_variants), size, n_maps = (
-            batch.models.shape,
-            int(starts[-1]),
-            models.maps.shape[2],
-        )
+        n_runs, n_variants = batch.models.shape
+        size, n_maps = int(starts[-1]), models.maps.shape[2]
         found = {name: new_array((n_variants, size)) for name in self.names if name != "outside"}
         targets = np.zeros((n_variants, len(OUTPUTS) + n_maps), np.int64)
         for name, values in found.items():

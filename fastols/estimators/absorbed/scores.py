@@ -60,11 +60,8 @@ class SweptScorePass(ScorePass):
 
     def _by_level(self, effect: int) -> tuple[Floats, Floats]:
         """The meat of an effect's levels, and their number."""
-        fitted, passes, effects = (
-            self.fitted,
-            self.absorption.passes,
-            self.absorption.passes.effects,
-        )
+        fitted, passes = self.fitted, self.absorption.passes
+        effects = passes.effects
         (*columns, response), groups = fitted.model.positions, effects.levels[effect].groups
         loadings, width = np.zeros_like(effects.shift), effects.shift.shape[1]
         loadings[:, columns], loadings[:, response] = -np.nan_to_num(fitted.estimate), 1.0
@@ -106,10 +103,8 @@ class SweptScorePass(ScorePass):
         if (effect := self._effect_of([name])) is not None:
             return np.left_shift(piece.codes[effect], 1, dtype=np.int64)
         block = piece.visit.block
-        values, hashes = (
-            canonical(block.in_run_order(block.column(name))),
-            np.zeros(block.size, int),
-        )
+        values = canonical(block.in_run_order(block.column(name)))
+        hashes = np.zeros(block.size, int)
         mix_in(found := hashes[values.null_count :].copy(), values.drop_null())
         hashes[flags_of(values.is_valid())] = found
         return hashes

@@ -144,7 +144,6 @@ def _judge(separate: Fitted, states: Triangles, estimate: Floats) -> tuple[Indic
     family = Family(Keys([], 0), [model], states, numbers=(separate.group, separate.variant))
     options = separate.tolerance, None, estimate, status, absent, separate.threads
     hidden = hidden_coefficients(family, model, *options)
-    unknown = np.isnan(
-        separate.reported(separate.estimate)
-    )  # A prior hides nothing that was known.
+    # A prior hides nothing that was known.
+    unknown = np.isnan(separate.reported(separate.estimate))
     return status, unknown & (False if hidden is None else hidden)

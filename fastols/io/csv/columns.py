@@ -224,13 +224,11 @@ class Column:
         if not self.doubtful:
             return
         if isinstance(self.spelling, Number):
-            doubt, option, choices = (
-                "its separator may mark decimals or thousands",
-                "decimal",
-                (".", ","),
-            )
+            doubt = "its separator may mark decimals or thousands"
+            option, choices = "decimal", (".", ",")
         else:
-            doubt, option, choices = "the day or the month may come first", "dates", ("dmy", "mdy")
+            doubt = "the day or the month may come first"
+            option, choices = "dates", ("dmy", "mdy")
         raise DataError(
             f"In {path}, {shorten(self.doubtful)} in the column {shorten(self.name)} is ambiguous: "
             f'{doubt}. Pass fastols.Csv(path, {option}="{choices[0]}") or {option}="{choices[1]}"; '

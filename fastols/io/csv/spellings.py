@@ -57,11 +57,9 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
 
 def nulled(values: pa.Array, where: pa.Array) -> pa.Array:
     """The values, with nulls in some places."""
-    return (
-        pc.if_else(where, pa.nulls(len(values), values.type), values)
-        if where.true_count
-        else values
-    )
+    if not where.true_count:
+        return values
+    return pc.if_else(where, pa.nulls(len(values), values.type), values)
 
 
 @dataclass(frozen=True)
