@@ -235,13 +235,12 @@ def rolling(
     """Fit a model for each row, on a rolling or expanding window."""
     check_choice("--table", table, _ROLLING_TABLES)
     check_keep(keep, table)
+    in_rows = (halflife or "").replace(".", "", 1).isdecimal()
     fits = fastols.rolling(
         formula,
         rows.source(output),
         window=int(window) if window.isdecimal() else window,
-        halflife=float(halflife)
-        if halflife and halflife.replace(".", "", 1).isdecimal()
-        else halflife,
+        halflife=float(halflife) if halflife and in_rows else halflife,
         step=step,
         order_by=order_by,
         include_current=include_current,

@@ -9,6 +9,7 @@ from fastols.formula.coding import CodedTerm
 from fastols.formula.constants import literal
 from fastols.formula.design import Column, Model
 from fastols.formula.functions import function_of
+from fastols.formula.names import loosely
 from fastols.formula.syntax import Node
 from fastols.formula.variables import Variable
 
@@ -21,9 +22,7 @@ def find_predictor(model: Model, name: str) -> Node:
         if isinstance(node, Node):
             known.setdefault(one.name, node)
     for label, node in known.items():
-        if label == name or (
-            name not in known and label.casefold() == str(name).strip().casefold()
-        ):
+        if label == name or (name not in known and label.casefold() == loosely(str(name))):
             return node
     raise FormulaError(f"{shorten(name)} is not a numeric predictor. {suggest(str(name), known)}")
 
@@ -54,9 +53,8 @@ def _degree(node: Node | Variable, x: Node) -> float:
         return inner[0] * (int(node.value) + 1)
     if operators == {"^"} and literal(node.children[1]) in range(1, 1000):
         return inner[0] * int(node.children[1].value)
-    if operators and all(
-        op == "*" or (op == "/" and not d) for op, d in zip(node.operators, inner[1:], strict=True)
-    ):
+    steps = zip(node.operators, inner[1:], strict=True)
+    if operators and all(op == "*" or (op == "/" and not degree) for op, degree in steps):
         return sum(inner)
     return math.inf
 

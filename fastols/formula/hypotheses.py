@@ -30,9 +30,8 @@ def read_hypotheses(texts: Sequence[str], model: Model) -> list[Restriction]:
 def _read(text: str, model: Model) -> list[Restriction]:
     size, bare = len(model.names), re.sub(r"[`\s]", "", text)
     for term, members in model.members.items():
-        if re.sub(r"\s", "", term.label) == bare and [model.names[k] for k in members] != [
-            term.label
-        ]:
+        own_names = [model.names[k] for k in members]
+        if re.sub(r"\s", "", term.label) == bare and own_names != [term.label]:
             return [
                 Restriction([float(k == member) for k in range(size)], 0.0, term)
                 for member in members

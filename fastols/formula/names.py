@@ -15,7 +15,8 @@ from fastols.formula.functions.entries import Function, arguments_of
 from fastols.formula.syntax import Node
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """A name without its case and outer spaces, which do not count in a match."""
     return name.strip().casefold()
 
 
@@ -30,11 +31,11 @@ class Names:
     def _loose(self) -> dict[str, list[str]]:
         matches: dict[str, list[str]] = {}
         for column in self.columns:
-            matches.setdefault(_loosely(column), []).append(column)
+            matches.setdefault(loosely(column), []).append(column)
         return matches
 
     def __contains__(self, name: str) -> bool:
-        return name in self._counts or _loosely(name) in self._loose
+        return name in self._counts or loosely(name) in self._loose
 
     def find(self, name: str) -> str:
         """The column of this name, else the one that differs only in case or outer spaces."""
@@ -42,7 +43,7 @@ class Names:
             raise DataError(f"Expected the name of a column, not {shorten(name)}.")
         if self._counts[name] == 1:
             return name
-        matches = self._loose.get(_loosely(name), [])
+        matches = self._loose.get(loosely(name), [])
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -54,9 +55,8 @@ class Names:
         """The distinct columns that a name, a list of names or ``None`` stands for."""
         if names is None:
             return []
-        listed = (
-            list(names) if hasattr(names, "__iter__") and not isinstance(names, str) else [names]
-        )
+        several = hasattr(names, "__iter__") and not isinstance(names, str)
+        listed = list(names) if several else [names]
         return list(dict.fromkeys(map(self.find, listed)))  # type: ignore[arg-type]
 
     def matrix(self, node: Node) -> list[str]:

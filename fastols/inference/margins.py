@@ -13,6 +13,7 @@ from fastols.errors import DataError, FormulaError, shorten, suggest
 from fastols.estimators.fitted import Fitted
 from fastols.formula.coding import CodedTerm
 from fastols.formula.design import Column, Input, Model, Part
+from fastols.formula.names import loosely
 from fastols.formula.syntax import Node
 from fastols.formula.variables import SumContrast, Variable
 from fastols.inference.coefficients import errors_of
@@ -160,8 +161,8 @@ def find_factor(model: Model, name: str) -> Variable:
         str(one.expression.value): one for one in model.factors if not one.expression.children
     }
     known |= {factor.label: factor for factor in model.factors}
-    loosely = {label.strip().casefold(): factor for label, factor in known.items()}
-    if found := known.get(str(name)) or loosely.get(str(name).strip().casefold()):
+    by_loose_name = {loosely(label): factor for label, factor in known.items()}
+    if found := known.get(str(name)) or by_loose_name.get(loosely(str(name))):
         return found
     advice = suggest(str(name), known) if known else "Write factor(x) for a column of codes."
     raise FormulaError(

@@ -36,9 +36,8 @@ def _json_values(column: pa.Array) -> pa.Array:
     column = plain(column)
     kind, types = column.type, pa.types
     if types.is_floating(kind):
-        text = pc.if_else(pc.is_finite(column), column, pa.nulls(len(column), kind)).cast(
-            pa.string()
-        )
+        finite = pc.if_else(pc.is_finite(column), column, pa.nulls(len(column), kind))
+        text = finite.cast(pa.string())
         # A whole number keeps its point, so that readers infer one type for the column.
         return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     if any(test(kind) for test in (types.is_integer, types.is_boolean, types.is_decimal)):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastols.errors import DataError, shorten
-from fastols.formula.names import Names
+from fastols.formula.names import Names, loosely
 from fastols.io.arrays import contiguous, is_text, kind_of_type, plain, plain_type
 from fastols.io.columns import table_of
 from fastols.io.known import Known, has_a_type, matching
@@ -26,12 +26,12 @@ class _Names(Names):
     def __init__(self, columns: Sequence[str], expected: Sequence[str]) -> None:
         super().__init__(columns)
         self.expected = set(expected)
-        self.loosely = Counter(name.strip().casefold() for name in expected)
+        self.n_alike = Counter(map(loosely, expected))
 
     def _has_twin(self, name: str) -> bool:
         """Whether a name that the data lacks differs from another of the model's only in case."""
         lacking = name in self.expected and name not in self._counts
-        return lacking and self.loosely[name.strip().casefold()] > 1
+        return lacking and self.n_alike[loosely(name)] > 1
 
     def __contains__(self, name: str) -> bool:
         return super().__contains__(name) and not self._has_twin(name)

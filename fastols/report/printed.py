@@ -276,9 +276,8 @@ def quartile_rows(tidy: pa.Table, glance: pa.Table) -> list[list[str]]:
     terms = tidy.column("term").combine_chunks()
     ordered = tidy.select(["estimate", "p_value"]).take(pc.sort_indices(terms.indices))
     counts = np.bincount(np.asarray(terms.indices), minlength=len(terms.dictionary))
-    for name, stop, count in zip(
-        terms.dictionary.to_pylist(), counts.cumsum(), counts, strict=True
-    ):
+    names = terms.dictionary.to_pylist()
+    for name, stop, count in zip(names, counts.cumsum(), counts, strict=True):
         own = ordered.slice(stop - count, count)
         counted = pc.not_equal(own["estimate"], 0) if penalised else pc.less(own["p_value"], 0.05)
         share = pc.mean(counted).as_py()

@@ -203,9 +203,8 @@ def _effect(model: OneModel, variable: Variable, part: Part, estimate: float) ->
     if variable in model.factors:
         contrast = _contrast(model, variable, part)
         change = _change(model, estimate)
-        contrast = (
-            contrast.replace(" than when ", " as when ") if change.endswith("high") else contrast
-        )
+        if change.endswith("high"):
+            contrast = contrast.replace(" than when ", " as when ")
         return f"{change} {contrast}"
     step, size = _step(model, variable)
     return f"{_change(model, estimate * size)} for {step}"
@@ -229,9 +228,8 @@ def _interaction(model: OneModel, active: Sequence[_Piece], estimate: float) -> 
     else:
         step, size = _step(model, second)
         cause = f"for {step}"
-    return (
-        f"{changed} is {abs(estimate * size):.4g} {'higher' if estimate >= 0 else 'lower'} {cause}"
-    )
+    direction = "higher" if estimate >= 0 else "lower"
+    return f"{changed} is {abs(estimate * size):.4g} {direction} {cause}"
 
 
 def _exponents(model: OneModel, variable: Variable) -> list[float] | None:

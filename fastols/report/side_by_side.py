@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from fastols.io.arrays import printable
 from fastols.io.printing import show
-from fastols.io.tables import export
 from fastols.report.layouts import Cell, Sheet
 from fastols.report.printed import AFTER_SEARCH, stars_of
 from fastols.results import model_tables
@@ -56,7 +55,7 @@ def side_by_side(catalogues: Sequence[Catalogue], terms: Sequence[str] | None) -
 
 
 def _records(table: pa.Table) -> list[dict[str, Any]]:
-    return printable(export(table, "settled")).to_pylist()
+    return printable(table).to_pylist()
 
 
 def _column(catalogue: Catalogue, terms: Sequence[str] | None) -> _Column:

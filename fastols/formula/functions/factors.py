@@ -129,9 +129,12 @@ def _interaction(rows: Rows, call: Node) -> Labelled:
 def _order_of_combinations(call: Node, order_of: Callable[[Node], SortKey]) -> SortKey:
     """As in R, the first part varies fastest."""
     keys = list(map(order_of, call.children))
-    return lambda name: [key(part) for key, part in zip(keys, name.split(SEPARATOR), strict=False)][
-        ::-1
-    ]
+
+    def sort_key(name: str) -> list[Any]:
+        parts = zip(keys, name.split(SEPARATOR), strict=False)
+        return [key(part) for key, part in parts][::-1]
+
+    return sort_key
 
 
 def _kind_of_choice(kinds: Sequence[Kind]) -> Kind:

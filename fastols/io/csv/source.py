@@ -85,9 +85,8 @@ class CsvFiles(Source):
 
         if survey.kept is not None:
             return Scan.of(pa.concat_tables(map(table, survey.kept)))
-        schema = (
-            pa.schema([*fields, *partitions.fields]).empty_table().select(wanted.columns).schema
-        )
+        nothing = pa.schema([*fields, *partitions.fields]).empty_table()
+        schema = nothing.select(wanted.columns).schema
         return Scan(schema, lambda size: map(table, self._read(columns)), survey.n_rows)
 
     def _columns(self, names: Sequence[str], wanted: Wanted) -> list[Column]:
