@@ -52,11 +52,13 @@ class Bounded(Estimator):
     }
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
+        """The groups and their models. Raises if a bound names no coefficient."""
         keys, parts = super().fit(spec, data, executor)
         check_bounds(self.bounds, [part.model for part in parts])
         return keys, parts
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
+        """The least-squares fit of the coefficients that are not held at a bound."""
         plain = least_squares(family, model, spec.min_obs, executor.threads)
         lower, upper = box_of(self.bounds, model)
         columns, no_penalty = np.array(model.positions), np.zeros(len(lower))

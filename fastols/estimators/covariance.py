@@ -49,6 +49,7 @@ class Classical(Covariance):
     kind = spelling = "classical"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models as they are."""
         return fitted
 
 

@@ -42,6 +42,7 @@ class CrossValidated(Penalised):
     }
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
+        """The groups and their models, each under the penalty that its folds choose."""
         if self.folds in spec.by:
             raise DataError(
                 f"The column of folds, {shorten(self.folds)}, is also in by=, so no group has two. "

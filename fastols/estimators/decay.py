@@ -36,6 +36,7 @@ class Decayed(Covariance):
 
     @classmethod
     def parsed(cls, word: str, options: str) -> Self | None:
+        """``None``, since no text spells it."""
         return None
 
 

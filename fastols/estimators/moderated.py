@@ -29,9 +29,11 @@ class Moderated(Covariance):
     }
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models as they are: moderating needs them all, and so waits for ``across``."""
         return fitted
 
     def across(self, parts: Sequence[Fitted]) -> Sequence[Fitted]:
+        """The models with their moderated scales, and the df of their tests."""
         own = np.concatenate([part.sigma for part in parts])
         df = np.concatenate([part.df_resid for part in parts])
         scale, df_test = _moderate(own, df) if len(df) else (own, df)

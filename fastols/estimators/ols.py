@@ -27,6 +27,7 @@ class Ols(Estimator):
     kind, absorbs = "ols", True
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
+        """The least-squares fit on all the columns."""
         return least_squares(family, model, spec.min_obs, executor.threads)
 
 

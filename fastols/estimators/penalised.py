@@ -66,9 +66,11 @@ class Penalised(Estimator):
     }
 
     def keys_of(self, copies: Ints) -> dict[str, np.ndarray]:
+        """Each model's ``penalty``, if several were listed."""
         return {"penalty": np.take(self.penalty, copies)} if isinstance(self.penalty, tuple) else {}
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:
+        """The groups and their models. Raises if an option names no coefficient."""
         keys, parts = super().fit(spec, data, executor)
         self.check_names([part.model for part in parts])
         return keys, parts
@@ -79,6 +81,7 @@ class Penalised(Estimator):
         check_bounds(self.bounds, models)
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:
+        """A model for each state and penalty."""
         listed, variants = np.array(self.penalty, float, ndmin=1), model.design.n_variants
         check_memory(family.states.size * len(listed), family.states.bytes_each)
         family = family.repeated(len(listed))

@@ -50,13 +50,16 @@ class Heteroskedastic(Sandwich):
 
     @classmethod
     def parsed(cls, word: str, options: str) -> Self | None:
+        """The type that a word from ``hc0`` to ``hc3`` names."""
         return cls(int(word[2])) if word in ("hc0", "hc1", "hc2", "hc3") and not options else None
 
     @property
     def label(self) -> str:
+        """Its name, with its type."""
         return f"HC{self.type}"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models with the meat of their rows' scores."""
         n, df = scores.sample()
         meat = scores.by_row(power=max(0, self.type - 1))
         return _with_meat(fitted, meat, n / df if self.type == 1 else 1.0, df)
@@ -73,13 +76,16 @@ class Cluster(Sandwich):
 
     @classmethod
     def parsed(cls, word: str, options: str) -> Self | None:
+        """The clusters that ``cluster:COL[,COL]`` names."""
         return cls(*options.split(",", 1)) if word == cls.kind and options else None
 
     @property
     def label(self) -> str:
+        """Its name, with its columns."""
         return f"clustered by {' and '.join(self.columns)}"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models with their clusters' meat: for two ways, the sum of each less that of both."""
         ways = [[column] for column in self.columns]
         both = [self.columns] if len(ways) == 2 else []
         meats, counts = zip(*scores.by_cluster(ways + both), strict=True)
@@ -124,14 +130,17 @@ class NeweyWest(Sandwich):
 
     @classmethod
     def parsed(cls, word: str, options: str) -> Self | None:
+        """The covariance that ``kind:LAGS[:COL]`` spells."""
         lags, _, order_by = options.partition(":")
         return cls(int(lags), order_by or None) if word == cls.kind and lags.isdecimal() else None
 
     @property
     def label(self) -> str:
+        """Its name, with its lags."""
         return f"Newey-West with {self.lags} lags"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models with the meat of their lagged scores. Raises if rows share a period."""
         meat, n_periods = scores.by_period(self.order_by, self.lags)
         n, df = scores.sample()
         if (n_periods < n)[fitted.has_estimates].any():
@@ -158,8 +167,10 @@ class DriscollKraay(NeweyWest):
 
     @property
     def label(self) -> str:
+        """Its name, with its lags."""
         return f"Driscoll-Kraay with {self.lags} lags"
 
     def apply(self, fitted: Fitted, scores: ScorePass) -> Fitted:
+        """The models with the meat of their lagged periods, which count as clusters."""
         meat, n_periods = scores.by_period(self.order_by, self.lags)
         return _of_clusters(fitted, meat, n_periods[:, None], *scores.sample())

@@ -52,6 +52,7 @@ class Subsets(Estimator):
     }
 
     def keys_of(self, copies: Ints) -> dict[str, np.ndarray]:
+        """Each model's ``place``, from 1, if several are kept."""
         return {"place": copies + 1} if self.top > 1 else {}
 
     def estimate(self, spec: Spec, family: Family, model: Model, executor: Executor) -> Fitted:

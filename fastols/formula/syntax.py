@@ -151,13 +151,16 @@ class _Parser:
         self.last = self.next = next(self.tokens)
 
     def advance(self) -> _Token:
+        """Take the next token."""
         self.last, self.next = self.next, next(self.tokens)
         return self.last
 
     def accept(self, text: str) -> bool:
+        """Take the next token if it is this one, and say whether it was."""
         return self.next.text == text and bool(self.advance())
 
     def expect(self, text: str) -> None:
+        """Take the next token, or raise if it is not this one."""
         if self.accept(text):
             return
         if self.next.kind == "end":
@@ -166,6 +169,7 @@ class _Parser:
         raise self.next.span.error(f"Unexpected {shorten(self.next.text)}. {hint}")
 
     def since(self, first: _Token) -> Span:
+        """The text from a token up to the last one taken."""
         return Span(first.span.source, first.span.start, self.last.span.end)
 
     def expression(self, weakest: int, depth: int) -> Node:
@@ -184,6 +188,7 @@ class _Parser:
         return node
 
     def operand(self, depth: int) -> Node:
+        """Parse a leaf, a call, a list, a prefix operator or a part in brackets."""
         token = self.advance()
         if token.text in _PREFIX:
             operand = self.expression(_PREFIX[token.text], depth)
@@ -200,6 +205,7 @@ class _Parser:
         return _leaf(token)
 
     def arguments(self, closing: str, depth: int) -> tuple[Node, ...]:
+        """Parse the items of a call or a list, and its closing bracket."""
         arguments = []
         while not self.accept(closing):
             first = self.next

@@ -208,6 +208,7 @@ class _Expander:
         raise node.span.error(f"This operator needs I(…), as in I({node.span.text[:40]}).")
 
     def operand(self, node: Node, adding: bool | None) -> _Terms:
+        """A term for each variable of an operand. An offset is noted, and gives none."""
         variables = self.read(node)
         if not any(one.form == "offset" for one in variables):
             return self.checked((frozenset([self.number(one)]) for one in variables), node)
@@ -217,9 +218,11 @@ class _Expander:
         return {}
 
     def number(self, variable: Variable) -> int:
+        """A variable's place in order of first appearance."""
         return self.numbers.setdefault(variable, len(self.numbers))
 
     def read(self, node: Node) -> list[Variable]:
+        """The variables that an operand stands for: several for '.' or a 2-D array."""
         if any(part.calls("each") for part in node.walk()):
             return [EACH_PREDICTOR]
         if node.kind == "dot":
@@ -239,6 +242,7 @@ class _Expander:
         return [parse(before + name + after) for name in self.names.matrix(array)]
 
     def sum(self, signs: Sequence[str], operands: Sequence[Node], adding: bool | None) -> _Terms:
+        """The terms of operands that are added or removed in turn."""
         total: _Terms = {}
         for sign, operand in zip(signs, operands, strict=True):
             if sign == "+":
@@ -251,6 +255,7 @@ class _Expander:
         return self.checked(total, operands[0])
 
     def product(self, node: Node) -> _Terms:
+        """The terms of operands joined by ``*``, ``/``, ``:`` or ``%in%``."""
         left = self.expand(node.children[0], None)
         for operator, operand in zip(node.operators, node.children[1:], strict=True):
             right = self.expand(operand, None)
@@ -264,6 +269,7 @@ class _Expander:
         return left
 
     def power(self, node: Node) -> _Terms:
+        """The terms of ``(a + b)^n``: their interactions up to that order."""
         base_node, exponent = node.children
         terms = base = self.expand(base_node, None)
         if len(base) == 1 and base_node.kind != "dot":
@@ -277,6 +283,7 @@ class _Expander:
         return terms
 
     def checked(self, terms: Iterable[frozenset[int]], node: Node) -> _Terms:
+        """The distinct terms. Raises if they, or the work so far, are too many."""
         distinct: _Terms = {}
         for term in terms:
             distinct[term] = None

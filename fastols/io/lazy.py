@@ -61,6 +61,7 @@ class Lazy(Source):
         """The types of some columns, without a run."""
 
     def scan(self, wanted: Wanted) -> Scan:
+        """Some columns: from the kept rows if those have them, and else from a run."""
         columns = list(wanted.columns)
         if (kept := self._kept(columns)) is not None:
             return Scan.of(kept)
@@ -123,14 +124,17 @@ class LazyFrame(Lazy):
         return self.frame.select(sys.modules["polars"].nth([position[name] for name in columns]))
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        """The types of some columns, without a run."""
         nothing = sys.modules["polars"].DataFrame(schema=self._select(columns).collect_schema())
         return from_polars(nothing.get_columns(), views=False).schema
 
     def run(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
+        """Some columns, as Polars streams them."""
         for batch in self._select(columns).collect_batches(chunk_size=size):
             yield from_polars(batch.get_columns(), views=False)
 
     def numeric_columns(self, skipped: Collection[str]) -> list[str]:
+        """The columns of numbers, by Polars' own types."""
         return numeric_in_polars(self.frame, skipped)
 
 
@@ -155,9 +159,11 @@ class Relation(Lazy):
         return table
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        """The types of some columns, from a run of no rows."""
         return self._with_order(self._select(columns).limit(0).to_arrow_table()).schema
 
     def run(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
+        """Some columns, as DuckDB streams them."""
         # Until its reader is closed, the connection can run nothing else.
         with self._select(columns).to_arrow_reader(size) as reader:
             yield from map(self._with_order, tables_of(reader))
@@ -178,9 +184,11 @@ class Stream(Lazy):
         super().__init__(self.schema.names)
 
     def schema_of(self, columns: Sequence[str]) -> pa.Schema:
+        """The types of some columns, without a run."""
         return self._chosen(pa.Table.from_batches([], self.schema), columns).schema
 
     def run(self, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
+        """Some columns, in the stream's own batches. Raises if it is used up."""
         reader, self.unread = self.unread, None
         if reader is None and not self.rereadable:
             raise DataError(

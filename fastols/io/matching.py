@@ -54,10 +54,12 @@ class _Conversion(NamedTuple):
     order: Known | None  # The model's ordered labels.
 
     def then(self, step: Step, metadata: Mapping[bytes, str] | None = None) -> "_Conversion":
+        """With one more step, whose field has only the given metadata."""
         field = self.field.with_type(step(pa.nulls(0, self.field.type)).type)
         return _Conversion(field.with_metadata(metadata or {}), [*self.steps, step], self.order)
 
     def apply(self, column: pa.ChunkedArray) -> tuple[pa.Field, pa.Array | pa.ChunkedArray]:
+        """A column after all the steps, and its field."""
         for step in self.steps:
             with matching(self.field.name):
                 column = pa.chunked_array([step(contiguous(column))])
@@ -93,6 +95,7 @@ class Matched(Source):
         self.found = _Names(source.names, expected.names)
 
     def scan(self, wanted: Wanted) -> Scan:
+        """Some columns under the model's names, converted to mean what they meant."""
         own = {name: self.found.find(name) for name in wanted.columns}
         texts = [own[name] for name in own if self._stays_text(name)]
         keys, labels = (

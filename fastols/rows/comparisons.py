@@ -36,9 +36,14 @@ class Values(Protocol):
 
     block: Block
 
-    def value(self, node: Node) -> Floats: ...
-    def operand(self, node: Node) -> Any: ...
-    def in_runs(self, values: Floats) -> Floats: ...
+    def value(self, node: Node) -> Floats:
+        """An expression's value in each row."""
+
+    def operand(self, node: Node) -> Any:
+        """The same, but one number for a literal."""
+
+    def in_runs(self, values: Floats) -> Floats:
+        """Some values of the block's rows, put in run order."""
 
 
 class _Side(NamedTuple):

@@ -101,12 +101,14 @@ class SweptRowPass(RowPass):
             )
 
     def load(self, inputs: Inputs, models: Ints) -> Iterator[tuple[Inputs, int, Ints, Loaded]]:
+        """What ``RowPass.load`` gives, with the columns swept."""
         starts = inputs.block.runs.starts
         for batch in self._batches(inputs, models, 1):
             rows = self.effects.swept(batch.rows, starts, batch.models, batch.codes)
             yield batch.inputs, batch.variants[0], batch.models[:, 0].copy(), rows
 
     def views(self, inputs: Inputs, models: Ints, refitted: bool) -> Iterator[View]:
+        """A view for each variant in turn, with the effects added back to its values."""
         starts = inputs.block.runs.starts
         for batch in self._batches(inputs, models, _VARIANTS_A_CALL):
             found, digests = self._evaluate(batch, refitted)

@@ -31,11 +31,13 @@ class SweptScorePass(ScorePass):
         return counted.nobs, np.where(df > 0, df, np.nan)
 
     def row_pass(self, power: int | None = None) -> SweptRowPass:
+        """A pass over the swept rows, in which singletons have no weight."""
         row_pass = SweptRowPass(self.fitted, self.keys, (), power=power)
         row_pass.coder, row_pass.counted = self.absorption.passes.coder, self._counted_levels
         return row_pass
 
     def by_row(self, power: int) -> Floats:
+        """The meat of the slopes, without the column that carries a level's leverage."""
         p = self.fitted.estimate.shape[1]
         return super().by_row(power)[:, :p, :p]
 

@@ -39,6 +39,7 @@ class Pooled(Estimator):
 
     @property
     def note(self) -> str:
+        """Which terms are pooled, and within what."""
         within = f" within {', '.join(self.within)}" if self.within else ""
         return f"{', '.join(self.terms or ['all terms'])} pooled{within}"
 

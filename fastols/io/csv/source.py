@@ -68,6 +68,7 @@ class CsvFiles(Source):
         self.names = (*self.stored, *self.partitions)
 
     def scan(self, wanted: Wanted) -> Scan:
+        """Some columns of the files, with their types settled."""
         folders = [name for name in wanted.columns if name in self.partitions]
         columns = self._columns([name for name in wanted.columns if name not in folders], wanted)
         survey = self._survey(columns)
@@ -101,6 +102,7 @@ class CsvFiles(Source):
         return columns
 
     def numeric_columns(self, skipped: Collection[str]) -> list[str]:
+        """The columns that read as numbers, less the ``skipped`` ones."""
         # An ambiguous date is no number under either reading, so it is not refused here.
         columns = [
             Column(name, "value", self.options) for name in self.stored if name not in skipped

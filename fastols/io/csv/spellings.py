@@ -96,11 +96,13 @@ class Number(Spelling):
 
     @property
     def outline(self) -> str:
+        """A loose pattern of digits, marks and exponents, or of inf, nan or hexadecimal."""
         digits = r"[^a-df-z]*" if self.decimal == "." else r"(?:[^a-df-z.]|\.\d\d\d(?!\d))*"
         fraction = rf"(?!.*[{self.decimal}])" if pa.types.is_integer(self.type) else ""
         return rf"{fraction}{digits}|[-+]?(?:inf|nan|0x).*"
 
     def read(self, text: pa.Array) -> pa.Array:
+        """The numbers in some text, which is rewritten only if Arrow's cast fails."""
         if self.decimal == ".":
             with suppress(ValueError):
                 return text.cast(self.type)
@@ -130,6 +132,7 @@ class Number(Spelling):
 
     @property
     def rival(self) -> Spelling | None:
+        """For a decimal point, the decimal comma."""
         return Number(pa.float64(), ",") if self.decimal == "." else None
 
 
@@ -141,9 +144,11 @@ class Time(Spelling):
 
     @property
     def outline(self) -> str:
+        """A pattern of short text that holds a year."""
         return r"(?=.*\d{4}).{8,64}"
 
     def read(self, text: pa.Array) -> pa.Array:
+        """The times in some text, which is rewritten only if Arrow's cast fails."""
         with suppress(ValueError):
             return text.cast(self.type)
         text = nulled(text, matches(text, PLACEHOLDER))
@@ -156,6 +161,7 @@ class Time(Spelling):
 
     @property
     def rival(self) -> Spelling | None:
+        """For the day first, the month first."""
         return replace(self, order="mdy") if self.order == "dmy" else None
 
 
@@ -166,6 +172,7 @@ class FormattedTime(Spelling):
     format: str
 
     def read(self, text: pa.Array) -> pa.Array:
+        """The times in some text, with nulls for placeholders."""
         return _each_distinct(self._iso, nulled(text, matches(text, PLACEHOLDER))).cast(self.type)
 
     def _iso(self, text: str) -> str:
