@@ -49,9 +49,8 @@ class Programme(NamedTuple):
 
     gram: Vectors  # (p + 1, p + 1): G, with 1 or 0 on its diagonal, and then the row c.
     vectors: Vectors  # (N_VECTORS, p)
-    factor: (
-        Vectors  # (p, p): the Cholesky factor L of G + l2 where free, but 1 / L on the diagonal.
-    )
+    # (p, p): the Cholesky factor L of G + l2 where free, but 1 / L on the diagonal.
+    factor: Vectors
     order: Ints  # (p + 1): the coordinate of each row of L, and lastly how many rows there are.
     rows: Ints  # (p): the row of each coordinate, or p.
 

@@ -17,6 +17,8 @@ from numba.np.arrayobj import fix_integer_index, load_item, store_item
 
 
 class _Context(CPUContext):
+    """Numba's target context, without needless reloading of its registries."""
+
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
         # Each use of an array looks for this hook, and each miss would reload all the registries.
         reload = _firstcall and function != "__array__"
@@ -24,6 +26,8 @@ class _Context(CPUContext):
 
 
 class _Lower(Lower):
+    """Numba's lowering, with shorter ways for operators and indexing."""
+
     def init(self) -> None:
         super().init()
         self.context.__class__ = _Context  # The context is this function's own copy.

@@ -122,6 +122,7 @@ def solve_paths(
     buffers: Scratch,
     programme_buffers: Programme,
 ) -> None:
+    """Fit each state under each of its penalties in turn, into ``out``."""
     state = view_state(state_buffers, like)
     scratch, programme = _view(buffers, programme_buffers, like)
     v, first_slope = programme.vectors, int(objective.columns[0] < 0)
@@ -161,6 +162,7 @@ def score_folds(
     buffers: Scratch,
     programme_buffers: Programme,
 ) -> None:
+    """Score each model's penalties on each of its folds, when fitted to the others."""
     spare = view_state(state_buffers, like)
     scratch, programme = _view(buffers, programme_buffers, like)
     # A gather writes past its end, so the fold comes last.

@@ -27,6 +27,8 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _Library(JITCodeLibrary):
+    """Compiled code whose functions get only a few quick passes."""
+
     def _optimize_functions(self, module: Any) -> None:
         """Move variables from the stack to registers, which leaves far less to link and inline."""
         passes = llvm.create_new_module_pass_manager()
@@ -37,6 +39,8 @@ class _Library(JITCodeLibrary):
 
 
 class _RoutineLibrary(_Library):
+    """The code of a routine, which is optimised only as part of a kernel."""
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -45,6 +49,8 @@ class _RoutineLibrary(_Library):
 
 
 class _KernelLibrary(_Library):
+    """The code of a kernel, whose bitcode is kept for other processors."""
+
     def _optimize_final_module(self) -> None:
         self._portable = self._final_module.as_bitcode()
         _optimised(self._final_module, self.codegen)
@@ -79,6 +85,8 @@ def _remembering(typing: Any) -> Any:
 
 
 class _Compiler(Compiler):
+    """Numba's compiler, less the passes that kernels do not need."""
+
     library: type[_Library]
 
     def define_pipelines(self) -> Any:
@@ -100,6 +108,8 @@ class _Compiler(Compiler):
 
 
 class _KernelCompiler(_Compiler):
+    """The compiler of kernels, which Python calls."""
+
     library = _KernelLibrary
 
     def compile_extra(self, function: Any) -> Any:
@@ -114,6 +124,8 @@ class _KernelCompiler(_Compiler):
 
 
 class _RoutineCompiler(_Compiler):
+    """The compiler of routines, which need no machine code of their own."""
+
     library = _RoutineLibrary
 
     def define_pipelines(self) -> Any:

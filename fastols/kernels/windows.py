@@ -106,6 +106,8 @@ class Sweep(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """The buffers of a sweep over windows."""
+
     record: Vectors
     gap: Vectors
     running: State

@@ -44,6 +44,7 @@ Count = Any  # Of rows: an integer along one model, a vector across eight.
 
 @routine
 def constant(value: float, like: Any) -> Vector:
+    """A number for each model, in the layout of ``like``."""
     return by_layout(like, value, splat(value))
 
 
@@ -55,11 +56,13 @@ def totals(vector: Vector, like: Any) -> Vector:
 
 @routine
 def minima(vector: Vector, like: Any) -> Vector:
+    """Each model's least value over its lanes."""
     return by_layout(like, smallest(vector), vector)
 
 
 @routine
 def maxima(vector: Vector, like: Any) -> Vector:
+    """Each model's greatest value over its lanes."""
     return by_layout(like, largest(vector), vector)
 
 
@@ -77,6 +80,7 @@ def within(count: Count, v: int) -> Vector:
 
 @routine
 def most(count: Count) -> int:
+    """The largest of the models' counts."""
     return by_layout(count, count, int(largest(splat(count))))
 
 
@@ -98,12 +102,14 @@ def dot(a: Vectors, b: Vectors, start: int, stop: int) -> Vector:
 
 @routine
 def fill_zeros(array: Vectors) -> None:
+    """Set a whole array to zero."""
     for k in range(0, _n_doubles(array), LANES):
         store(address_of(array), k, first_lanes(_n_doubles(array) - k), splat(0.0))
 
 
 @routine
 def copy_array(into: Vectors, other: Vectors) -> None:
+    """Copy a whole array into another."""
     _copy_doubles(address_of(into), address_of(other), _n_doubles(other))
 
 
@@ -122,11 +128,13 @@ def positions(first: int, like: Any) -> Vector:
 
 @routine
 def n_models(like: Any) -> int:
+    """How many models a layout holds at once."""
     return by_layout(like, 1, LANES)
 
 
 @routine
 def lane_index(numbers: Vector, lane: int) -> int:
+    """The number in one lane, as an index."""
     return int(pick(splat(numbers), lane))
 
 

@@ -28,7 +28,7 @@ _DOUBLES, _WORDS, _BITS = (ir.VectorType(lane, LANES) for lane in (_DOUBLE, _WOR
 
 
 class _Lanes(types.Type):
-    pass
+    """Numba's type for eight lanes: a vector of doubles, or a mask."""
 
 
 _vector, _mask = _Lanes("vector"), _Lanes("mask")
@@ -36,6 +36,8 @@ _vector, _mask = _Lanes("vector"), _Lanes("mask")
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
+    """How LLVM holds a vector or a mask."""
+
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         super().__init__(manager, lanes, _DOUBLES if lanes == _vector else _BITS)
 
@@ -137,11 +139,13 @@ def _bits(builder: Any, value: Any) -> tuple[Any, Callable[[int], Any]]:
 
 @intrinsic
 def splat(context: Any, x: Any) -> Any:
+    """A vector with a number in every lane. A vector stays as it is."""
     return _vector(x), lambda c, b, s, values: _operands(c, b, s.args, values, wide=True)[0]
 
 
 @intrinsic
 def where(context: Any, condition: Any, a: Any, b: Any) -> Any:
+    """``a`` in the lanes where a condition holds, and ``b`` in the others."""
     return _lanewise(ir.IRBuilder.select, condition, a, b)
 
 
@@ -159,11 +163,13 @@ def fused(context: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def sqrt(context: Any, x: Any) -> Any:
+    """The square root of each lane."""
     return _lanewise(_llvm("sqrt"), x)
 
 
 @intrinsic
 def magnitude(context: Any, x: Any) -> Any:
+    """The absolute value of each lane."""
     return _lanewise(_llvm("fabs"), x)
 
 
@@ -286,17 +292,21 @@ def four_totals(context: Any, vectors: Any) -> Any:
 
 @intrinsic
 def pick(context: Any, vector: Any, lane: Any) -> Any:
+    """The double in one lane."""
     signature = types.float64(_vector, types.int64)
     return signature, lambda c, builder, s, values: builder.extract_element(*values)
 
 
 @intrinsic
 def lane_numbers(context: Any) -> Any:
+    """The vector of 0 to 7."""
     return _vector(), lambda *_: _DOUBLES(list(range(LANES)))
 
 
 @intrinsic
 def anywhere(context: Any, condition: Any) -> Any:
+    """Whether a condition holds in any lane."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         if condition != _mask:
             return values[0]
@@ -335,6 +345,8 @@ def load(context: Any, address: Any, index: Any, mask: Any) -> Any:
 
 @intrinsic
 def store(context: Any, address: Any, index: Any, mask: Any, vector: Any) -> Any:
+    """Write the lanes that a mask chooses, from an address's double ``index`` on."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arguments = values[3], _pointer(builder, *values[:2]), _INT(1), values[2]
         _call(builder, f"llvm.masked.store.v{LANES}f64.p0", ir.VoidType(), *arguments)
@@ -344,6 +356,8 @@ def store(context: Any, address: Any, index: Any, mask: Any, vector: Any) -> Any
 
 @intrinsic
 def prefetch(context: Any, address: Any, index: Any) -> Any:
+    """Start to bring an address's double ``index`` into the cache."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         arguments = _pointer(builder, *values), _INT(0), _INT(2), _INT(1)  # To read, into L2.
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
@@ -391,6 +405,8 @@ def view(context: Any, array: Any, like: Any) -> Any:
 
 @intrinsic
 def address_of(context: Any, array: Any) -> Any:
+    """Where an array's first value is in memory."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, values[0]).data, _WORD)
 
