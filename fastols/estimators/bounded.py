@@ -48,7 +48,7 @@ class Bounded(Estimator):
     kind = "bounded"
     refusals: ClassVar = {
         name: f"{name!r} rests on a fit with no bounds. Leave out bounds=."
-        for name in ("anova", "vif", "diagnose", "shrink")
+        for name in ("anova", "vif", "diagnose")
     }
 
     def fit(self, spec: Spec, data: Data, executor: Executor) -> tuple[Keys, list[Fitted]]:

@@ -62,7 +62,6 @@ class Penalised(Estimator):
             name: f"{name!r} rests on least squares, so a penalised fit lacks it. Use ols()."
             for name in _OF_LEAST_SQUARES
         },
-        "shrink": "Cannot pool a penalised fit, which is shrunk already. Pool a fit from ols().",
     }
 
     def keys_of(self, copies: Ints) -> dict[str, np.ndarray]:
