@@ -41,7 +41,7 @@ class Method:
     @property
     def columns(self) -> list[str]:
         """The columns that it reads. A null in one drops its row."""
-        return list(self._named().values())
+        return list(self._named().values()) if self.column_fields else []
 
     def bound(self, names: Names) -> Self:
         """With its columns spelt as in a table."""

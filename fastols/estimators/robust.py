@@ -1,7 +1,7 @@
 """Sandwich covariances. Each scales a meat that is made from the rows' scores."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -24,8 +24,9 @@ class Sandwich(Covariance):
     }
 
     def __post_init__(self) -> None:
-        for name in self.column_fields:
-            if not isinstance(column := getattr(self, name), str | None):
+        for one in (one for one in fields(self) if one.name in self.column_fields):
+            column = getattr(self, one.name)
+            if not isinstance(column, str) and not (column is None and one.default is None):
                 raise DataError(f"Expected the name of a column, not {shorten(column)}.")
 
 
@@ -159,11 +160,11 @@ class DriscollKraay(NeweyWest):
     kind, spelling = "driscoll-kraay", "driscoll-kraay:LAGS:COL"
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.order_by is None:
             raise DataError(
                 "Driscoll-Kraay errors need the column of periods, as in driscoll-kraay:4:year."
             )
+        super().__post_init__()
 
     @property
     def label(self) -> str:

@@ -4,6 +4,8 @@ Callers split their work by the data, never by the number of threads, and result
 order: the answer is the same to the bit however many threads there are.
 """
 
+from __future__ import annotations  # Or each call would evaluate those of its inner functions.
+
 import math
 import os
 import sys

@@ -134,8 +134,8 @@ class Catalogue:
 
     def table_by_ranges(self, entries_of: Callable[[Fitted], Entries]) -> pa.Table:
         """The same, on all threads and in the cache, if no model's entries depend on another model."""
-        cells = sum(part.estimate.size for part in self.parts) // len(self.parts)
-        count = min(cells // THRESHOLDS.table_cells, max(part.size for part in self.parts))
+        count = self.parts[0].estimate.size // THRESHOLDS.table_cells
+        count = min(count, self.parts[0].size)
         if count < 2:
             return self.table(entries_of)
         shares = np.arange(count + 1)

@@ -1,5 +1,7 @@
 """Cut data into blocks, and make passes over them on all threads."""
 
+from __future__ import annotations  # Or each call would evaluate those of its inner functions.
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -93,7 +95,7 @@ class Blocks:
         ahead = 0 if scan.table is None else 3 * threads  # Rows that are read ahead take memory.
         return self.executor.map_in_turns(title, map(tasks, turns), scan.n_rows, ahead)
 
-    def also_by(self, column: str) -> "Blocks":
+    def also_by(self, column: str) -> Blocks:
         """Blocks of a table in memory, with a whole run for each value of a column in each group.
 
         Their passes copy all its numbers.

@@ -1,5 +1,7 @@
 """The pass that reduces rows to states."""
 
+from __future__ import annotations  # Or each call would evaluate those of its inner functions.
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, pairwise

@@ -91,3 +91,8 @@ def test_driscoll_kraay(seed, lags):
         assert_covariance(
             fit, g, sandwich(rows, bartlett) * n_periods / (n_periods - 1), n_periods - 1
         )
+
+
+def test_clusters_need_a_column():
+    with pytest.raises(fastols.DataError, match="name of a column, not None"):
+        fastols.Cluster(None)

@@ -505,10 +505,10 @@ def test_a_decayed_fit_is_pooled_under_its_rescaled_weights(terms, tmp_path):
 
 def test_a_row_that_obeys_the_aliasing_is_predicted_in_columns_that_its_group_never_had():
     rng, g = np.random.default_rng(0), np.arange(400).repeat(6)
-    j = np.where(g % 2, rng.integers(3, size=len(g)), 0)
-    rows = {"g": g, "j": j, "y": rng.normal(size=len(g)) + j}
-    new = {"g": np.arange(0, 400, 2), "j": np.full(200, 2)}
-    pooled = fastols.ols("y ~ factor(j) + j", rows, by="g").shrink()
+    j, x = np.where(g % 2, rng.integers(3, size=len(g)), 0), rng.normal(size=len(g))
+    rows = {"g": g, "j": j, "x": x, "y": rng.normal(size=len(g)) + j}
+    new = {"g": np.arange(0, 400, 2), "j": np.full(200, 2), "x": np.zeros(200)}
+    pooled = fastols.ols("y ~ x + factor(j) + j", rows, by="g").shrink()
     predicted = pooled.predict(new)["predicted"]
     assert predicted.null_count == 0
     assert abs(np.mean(predicted) - 2) < 0.2
