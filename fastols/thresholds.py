@@ -14,7 +14,7 @@ class Thresholds:
     long_run: int = 8  # Rows of a key together, above which rows are not taken as scattered.
     few_runs: int = 16  # A block with no more is quick to sort a column at a time.
     packed_cells: int = 2**23  # That may be copied to records at one time, however small the table.
-    sorted_cells: int = 2**19  # In a block that is taken from records, and then stays in the cache.
+    sorted_cells: int = 2**18  # In a block that is taken from records, and then stays in the cache.
     variants_a_job: int = 256
 
     # Layouts.
