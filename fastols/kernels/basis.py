@@ -20,6 +20,7 @@ from fastols.kernels.simd.vectors import (
 )
 from fastols.kernels.state import HIGH, LOW, OFFSET, SHIFT
 from fastols.kernels.tiles import WEIGHTS, Rows, locate_column, read
+from fastols.kernels.triangles import DOUBLE_TOLERANCE
 
 SIGMA, DF_RESID, MODEL_RANK, EXACT, NEARLY_ONE, LIFT = range(6)  # Along ``RowModels.scale``.
 
@@ -185,7 +186,7 @@ def _check_dependency(z: Vectors, size: int, model: RowModels, j: int, refitted:
     for v in range(size):
         allowed = noise * (1.0 + sqrt(z[SPREAD, v] * distance))
         for i in range(j + 1):  # The row's own rounding, in columns that were 0 in the fit too.
-            allowed += magnitude(z[i, v] * (inverse[i, j] * model.tolerance[i]))
+            allowed += magnitude(z[i, v] * (inverse[i, j] * DOUBLE_TOLERANCE))
         holds = magnitude(z[PROJECTED, v]) <= 4.0 * allowed
         holds |= (z[WEIGHTS, v] != 0.0) & refitted
         z[FIT, v] = where(aliased, where(holds, z[FIT, v], np.nan), z[FIT, v])

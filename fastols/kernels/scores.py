@@ -16,9 +16,8 @@ from fastols.kernels.tiles import TILE_ROWS, WEIGHTS, Rows, load_weights
 class Sums(NamedTuple):
     """Space for a slot for each code in each run. Slots are taken in order of first appearance."""
 
-    totals: (
-        Floats  # (slots, p + 1): Σ z·w·r / σ, for z as in ``RowModels``; then the count of rows.
-    )
+    # (slots, p + 1): Σ z·w·r / σ, for z as in ``RowModels``; then the count of rows.
+    totals: Floats
     first_rows: Indices  # (slots)
     starts: Ints  # (runs + 1): each run's first slot. It comes in as zeros.
     digests: Floats  # (runs)

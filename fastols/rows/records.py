@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastols.io.arrays import contiguous, new_array, plain
+from fastols.kernels.compiler import Indices
 from fastols.kernels.records import PACKED_ROWS, invert, pack, unpack
 from fastols.kernels.simd.vectors import LANES
 from fastols.kernels.threads import over_ranges
@@ -28,14 +29,7 @@ class Records:
         self.names, self.values = names, new_array((block.size + 1, len(names)))
         arrays = [plain(contiguous(block.table.column(name))) for name in names]
         columns, n_rows = np.array(list(map(as_widened, arrays))), len(block.table)
-        places, rows = (
-            new_array(n_rows + PACKED_ROWS, np.int32),
-            np.asarray(block.positions, np.int32),
-        )
-        places[n_rows if block.size == n_rows else 0 :] = (
-            block.size
-        )  # Other rows go to a spare one.
-        over_ranges(lambda some: invert(rows[some], some.start, places), block.size, 1, threads)
+        places = _places(block, threads)
 
         def work(some: slice) -> None:
             scratch = np.empty((len(names), PACKED_ROWS)), np.empty(len(names), np.int64)
@@ -48,6 +42,15 @@ class Records:
         columns = new_array((len(self.names), block.size + -block.size % LANES))
         unpack(self.values[first : first + block.size], columns)
         return replace(block, ready=dict(zip(self.names, columns[:, : block.size], strict=True)))
+
+
+def _places(block: Block, threads: int) -> Indices:
+    """The record of each row of a block's table. Those that it leaves out share a spare one."""
+    n_rows, rows = len(block.table), np.asarray(block.positions, np.int32)
+    places = new_array(n_rows + PACKED_ROWS, np.int32)  # The kernel looks ahead.
+    places[n_rows if block.size == n_rows else 0 :] = block.size
+    over_ranges(lambda some: invert(rows[some], some.start, places), block.size, 1, threads)
+    return places
 
 
 def with_numbers(block: Block, names: Sequence[str]) -> Block:

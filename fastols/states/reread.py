@@ -60,7 +60,7 @@ class Visit:
 
 
 def _checksum(models: Ints, digests: Floats) -> int:
-    flat = np.require(models, None, ("C", "W")), np.require(digests, None, ("C", "W"))
+    flat = np.require(models, np.int64, ("C", "W")), np.require(digests, float, ("C", "W"))
     return sum_digests(flat[0].ravel(), flat[1].ravel())
 
 

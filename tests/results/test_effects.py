@@ -136,6 +136,8 @@ def peak_bytes(call):
     pool, before = pa.proxy_memory_pool(pa.default_memory_pool()), pa.default_memory_pool()
     POOLS.append(pool)
     pa.set_memory_pool(pool)
+    cores = pa.cpu_count()
+    pa.set_cpu_count(1)  # Or the peak depends on which of Arrow's reads overlap.
     tracemalloc.start()
     try:
         call()
@@ -143,6 +145,7 @@ def peak_bytes(call):
     finally:
         tracemalloc.stop()
         pa.set_memory_pool(before)
+        pa.set_cpu_count(cores)
 
 
 POOLS = []  # A pool must outlive its buffers.
