@@ -114,6 +114,6 @@ def check(table: Any, rival: Measurement) -> None:
             both[f"{name}_ours"].to_numpy(),
             expected,
             rtol=rival.rtol,
-            atol=rival.rtol * np.nanquantile(np.abs(expected), 0.75),
+            atol=rival.rtol * np.nanmean(np.abs(expected)),
             err_msg=f"{name} differs from {rival.name}",
         )
