@@ -17,7 +17,7 @@ from fastols.kernels.tiles import new_tile
 from fastols.rows.blocks import Block
 from fastols.rows.kernel_inputs import Inputs
 from fastols.rows.passes import Blocks
-from fastols.states.reread import ModelIndex, Visit, changed_rows, reread
+from fastols.states.reread import Visit, changed_rows, reread
 
 
 class RowView(View):
@@ -69,28 +69,6 @@ def row_keys(table: pa.Table, by: Sequence[str]) -> Keys:
     return Keys([canonical(contiguous(table.column(name))) for name in by], len(table))
 
 
-class RowIndex(ModelIndex):
-    """Finds the models of each row of a block that is not sorted into runs."""
-
-    def __init__(self, keys: Keys, by: Sequence[str], fitted: Fitted) -> None:
-        super().__init__(keys, fitted.group, fitted.variant, fitted.variants)
-        self.by, self.dense = by, None
-        if _DenseIndex.serves(keys):
-            self.dense = _DenseIndex(keys.columns[0], self.models[self.groups.find(keys)])
-
-    def by_position(self, keys: Keys) -> Ints | None:
-        """The (rows, variants) models of some keys, if that takes no hashing."""
-        return self.dense and self.dense.find(keys.columns[0])  # type: ignore[return-value]
-
-    def of_fitted(self, whole: Block) -> tuple[Block, Ints]:
-        keys = row_keys(whole.table, self.by)
-        if (models := self.by_position(keys)) is None:
-            models = self.models.take(self.groups.find(keys), axis=0)
-        if models.min(initial=0) < 0:
-            raise changed_rows()
-        return whole, models
-
-
 class Lookup:
     """Gives the row pass's ``fitted`` and ``resid``, but NaN under a model that is not plain.
 
@@ -100,7 +78,9 @@ class Lookup:
 
     def __init__(self, row_pass: RowPass, keys: Keys, by: Sequence[str], refitted: bool) -> None:
         self.row_pass, self.refitted, fitted = row_pass, refitted, row_pass.fitted
-        self.index = RowIndex(keys, by, fitted)
+        self.by, self.dense, index = by, None, row_pass.index
+        if _DenseIndex.serves(keys):
+            self.dense = _DenseIndex(keys.columns[0], index.models[index.groups.find(keys)])
         states, first = fitted.states, int(fitted.model.formula.intercept)
         self.columns = np.array(fitted.model.positions[first:], np.int64)
         width = HEAD + EACH_COLUMN * len(self.columns) - 1  # The response has no slope.
@@ -117,6 +97,19 @@ class Lookup:
     def serves(fitted: Fitted) -> bool:
         """Whether a row's value is a sum over columns that are alike in every group."""
         return fitted.size > 0 and not fitted.learnt and not fitted.model.formula.effects
+
+    def by_position(self, keys: Keys) -> Ints | None:
+        """The (rows, variants) models of some keys, if that takes no hashing."""
+        return None if self.dense is None else self.dense.find(keys.columns[0])
+
+    def _of_fitted(self, block: Block) -> tuple[Block, Ints]:
+        """As the index's, but the models are those of each row of a block with no groups."""
+        keys, index = row_keys(block.table, self.by), self.row_pass.index
+        if (models := self.by_position(keys)) is None:
+            models = index.models.take(index.groups.find(keys), axis=0)
+        if models.min(initial=0) < 0:
+            raise changed_rows()
+        return block, models
 
     def views(self, inputs: Inputs, models: Ints) -> Iterator[View]:
         """A view for each variant, given the (rows, variants) models of a block with no groups."""
@@ -139,15 +132,14 @@ class Lookup:
         self, blocks: Blocks, title: str, work: Callable[[Block, Iterable[View]], Result]
     ) -> Iterator[Result]:
         """As the row pass's, for a fit that has all its models and took all the rows."""
+        index, digests = self.row_pass.index, self.row_pass.digests
 
         def on_visit(visit: Visit) -> Result:
             views = list(self.views(self.row_pass.inputs(visit.block), visit.models))
             for view in views:
                 visit.note(view.models, view.digests)
             if len(rows := np.unique(np.concatenate(list(map(self.undecided, views))))):
-                block, models = self.row_pass.index.restrict(
-                    Block.of(visit.block.table, self.index.by, rows)
-                )
+                block, models = index.restrict(Block.of(visit.block.table, self.by, rows))
                 exact = self.row_pass.views(self.row_pass.inputs(block), models, refitted=True)
                 for view, better in zip(views, exact, strict=True):
                     for name in self.row_pass.names:
@@ -155,4 +147,4 @@ class Lookup:
             return work(visit.block, views)
 
         ungrouped = replace(blocks, data=blocks.data.ungrouped())
-        return reread(ungrouped, title, self.index, on_visit, self.row_pass.digests)
+        return reread(ungrouped, title, index, on_visit, digests, find=self._of_fitted)

@@ -1,6 +1,6 @@
 """Threads for kernels that release the GIL.
 
-Callers split their work by the data, never by the number of threads, and results come back in
+Callers split every sum by the data, never by the number of threads, and results come back in
 order: the answer is the same to the bit however many threads there are.
 """
 

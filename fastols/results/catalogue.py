@@ -166,14 +166,11 @@ class Catalogue:
         return {**columns, **entries.columns}
 
     def _keyed(self, columns: Mapping[str, Column], groups: Ints) -> pa.Table:
-        keys = self.key_columns
-        if (
-            keys
-            and len(groups)
-            and groups[-1] - groups[0] + 1 == len(groups)
-            and np.diff(groups).all()
-        ):
-            return keyed_table([(f, own.slice(groups[0], len(groups))) for f, own in keys], columns)
+        keys, span = self.key_columns, groups[-1] - groups[0] + 1 if len(groups) else -1
+        if keys and span == len(groups) and np.diff(groups).all():  # Each of a range, once.
+            return keyed_table(
+                [(field, own.slice(groups[0], span)) for field, own in keys], columns
+            )
         return keyed_table(keys, columns, groups)
 
     def narrow(self, conditions: Any, more: Mapping[str, Any]) -> "Catalogue":

@@ -169,7 +169,7 @@ class Predictor:
     def models_of(self, table: pa.Table) -> Ints:
         """The models of each row, in each variant."""
         keys = row_keys(table, self.data.by)
-        if self.lookup is None or (models := self.lookup.index.by_position(keys)) is None:
+        if self.lookup is None or (models := self.lookup.by_position(keys)) is None:
             return self._find(keys)
         self.met_a_model = self.met_a_model or bool((models >= 0).any())
         return models

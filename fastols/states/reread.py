@@ -71,14 +71,16 @@ def reread(
     work: Callable[[Visit], Result],
     expected: Floats | None,
     jobs: Sequence[slice | Ints] = (slice(None),),
+    find: Callable[[Block], tuple[Block, Ints]] | None = None,
 ) -> Iterator[Result]:
     """Do some work on each block, for each job's places among the index's variants.
 
-    At the end, raise if the models' digests are not the ``expected`` ones.
+    At the end, raise if the models' digests are not the ``expected`` ones. ``find`` gives a block's
+    models, if not by run.
     """
 
     def on_block(whole: Block, places: slice | Ints) -> tuple[Result, int]:
-        block, models = index.of_fitted(whole)
+        block, models = (find or index.of_fitted)(whole)
         visit = Visit(block, np.ascontiguousarray(models[:, places]), index.variants[places])
         return work(visit), visit.checksum
 
